@@ -45,6 +45,12 @@ def sh_basis(direction):
     return torch.stack(terms, -1)
 
 
+def held(slope, focal, centre, size):
+    """The slope, clamped to a frustum FRUSTUM_MARGIN times as wide as the image, about the image's middle."""
+    middle, half = ((size - 1) / 2 - centre) / focal, FRUSTUM_MARGIN * size / (2 * focal)
+    return slope.clamp(middle - half, middle + half)
+
+
 def render_view(splats, intrinsics, c2w, height, width):
     w2c = torch.linalg.inv(c2w)
     points = splats.means @ w2c[:3, :3].T + w2c[:3, 3]
@@ -54,8 +60,7 @@ def render_view(splats, intrinsics, c2w, height, width):
     x, y, z = points[order].unbind(-1)
 
     fx, fy, cx, cy = intrinsics[0, 0], intrinsics[1, 1], intrinsics[0, 2], intrinsics[1, 2]
-    limit_x, limit_y = FRUSTUM_MARGIN * width / (2 * fx), FRUSTUM_MARGIN * height / (2 * fy)
-    slope_x, slope_y, zero = (x / z).clamp(-limit_x, limit_x), (y / z).clamp(-limit_y, limit_y), torch.zeros_like(z)
+    slope_x, slope_y, zero = held(x / z, fx, cx, width), held(y / z, fy, cy, height), torch.zeros_like(z)
     jacobian = torch.stack([fx / z, zero, -fx * slope_x / z, zero, fy / z, -fy * slope_y / z], -1).reshape(-1, 2, 3)
     root = jacobian @ w2c[:3, :3] @ (axes * log_scales.exp()[:, None, :])
     conic = torch.linalg.inv(root @ root.mT + BLUR * torch.eye(2).to(z))
