@@ -111,7 +111,7 @@ def test_a_small_job_loads_no_heavy_library():
         "import sys; from caju_dsl.kernels import bootstrap as b, plot, readout, stats\n"
         "b.resampled_sums([range(200)] * 8, b.Bootstrap(10000, 1, 0.95))\n"
         "print(sorted({'matplotlib', 'numba', 'scipy', 'torch'} & sys.modules.keys()))"
-    ).replace(", plot, readout", "")
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
