@@ -5,7 +5,9 @@ It shares no code with the product. It works in the dtype and on the device of t
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from scipy.spatial.transform import Rotation
 
 NEAR = 0.1
 BLUR = 0.3
@@ -128,3 +130,25 @@ def ttt(splats, intrinsics, c2w, rgb, z, *, steps, rgb_weight=0.5, lr_scale=1.0,
         value.backward()
         adam.step()
     return Splats(*(field.detach() for field in state())), losses
+
+
+def from_state(state, dtype=torch.float64):
+    """The product's `Gaussians` as `Splats`."""
+    state = state.to("cpu")
+    rows = torch.tensor(state.parameters.T, dtype=dtype)
+    axes = torch.tensor(Rotation.from_quat(np.roll(state.rotations.T, -1, axis=1)).as_matrix(), dtype=dtype)
+    sh = rows[:, 7:].reshape(-1, 3, 9).mT
+    return Splats(rows[:, :3], axes, rows[:, 3:6], rows[:, 6], sh)
+
+
+def poses(views, dtype=torch.float64):
+    return [
+        torch.tensor(np.array([getattr(view, name) for view in views]), dtype=dtype) for name in ("intrinsics", "c2w")
+    ]
+
+
+def targets(arrived, dtype=torch.float64):
+    """The arguments of `loss` after the splats, from the product's `Frames`."""
+    intrinsics, c2w = poses(arrived.cameras, dtype)
+    depth = planar(torch.tensor(arrived.depth, dtype=dtype), intrinsics)
+    return intrinsics, c2w, torch.tensor(arrived.rgb / 255, dtype=dtype), depth

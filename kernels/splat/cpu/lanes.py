@@ -131,7 +131,7 @@ class Memory:
 
 
 def traced(function: Callable[..., Value | None]) -> Any:
-    """Make the function callable from numba. Arrays arrive as `Memory`, integers as `Value`; it may return an integer."""
+    """Make the function callable from numba. It gets arrays as `Memory`, and may return an integer."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         inputs = [
@@ -201,7 +201,7 @@ def exp(x: Value) -> Value:
     n = rounded - ROUNDER
     r = x - n * LN2_HIGH - n * (math.log(2) - LN2_HIGH)
     fit = np.polynomial.Chebyshev.interpolate(lambda r: np.expm1(r) / r, EXP_DEGREE - 1, [-0.35, 0.35])
-    series = _polynomial([1.0, *fit.convert(kind=np.polynomial.Polynomial).coef.tolist()], r)
+    series = _polynomial([1.0, *map(float, fit.convert(kind=np.polynomial.Polynomial).coef)], r)
     return series * (rounded.view(BITS) << MANTISSA_BITS).view(FLOATS)
 
 

@@ -41,7 +41,7 @@ class Scene:
         self._size, self._scratch = np.array([height, width], np.float32), threading.local()
 
     def draw(self, view: int, backward: tuple[Floats, Floats, Floats] | None = None) -> int:
-        """Fill `images[view]`; `backward` is the target, weights and sums. Returns the number of tile-Gaussian pairs."""
+        """Fill `images[view]`; `backward` is the target, weights and sums. Counts the tile-Gaussian pairs."""
         if not hasattr(self._scratch, "records"):
             count = len(self.chunks) * LANES
             self._scratch.records = aligned_zeros(count, FIELDS)

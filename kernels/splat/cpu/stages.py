@@ -67,7 +67,7 @@ def _camera(row: Memory) -> Any:
 
 @traced
 def _project_chunk(chunks: Memory, index: Value, row: Memory, size: Memory, records: Memory, bounds: Memory) -> Value:
-    """Whether any Gaussian reaches the image. If so, `bounds` gets z (0 if it does not) and its first and last pixels."""
+    """Whether any Gaussian reaches the image. If so, `bounds` gets z (0 for those that do not) and the box."""
     chunk, camera = chunks + index * (CHUNK_ROWS * LANES), _camera(row)
     mean, axes, opacity = _shape(chunk)
     visible, u, v, z, conic, half_width, half_height = leaves.project(mean, axes, opacity, camera)
