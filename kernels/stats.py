@@ -172,7 +172,7 @@ def _twice_below(ordered: Column, x: Column) -> NDArray[Any]:
 
 
 def _ranks(x: Column) -> Column:
-    return _twice_below(np.sort(x), x) / 2
+    return _twice_below(np.sort(x), x).astype(np.float64) / 2
 
 
 def _correlation(x: Column, y: Column) -> float | None:

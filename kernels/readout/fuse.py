@@ -41,8 +41,8 @@ def fit_fuse(
     predicts r7^(1 - weight) f7^weight, and any other r7 exp(correction). Each dilation makes one block of a 3 x 3
     convolution, GroupNorm and GELU. The optimiser is Adam, with `weight_decay` as an L2 term.
 
-    A seed gives the same bits on the same device (on a CPU, with the same number of threads), whatever seeds are
-    trained beside it. On a GPU the convolutions use TF32, as PyTorch's do by default.
+    A seed gives the same bits on the same device, whatever seeds are trained beside it. On a CPU each seed uses one
+    core. On a GPU the convolutions use TF32, as PyTorch's do by default.
     """
     design = checked_design(dilations, max_correction, "fit_fuse")
     seeds = [whole(each, "fit_fuse: seed", least=0) for each in seed]

@@ -24,7 +24,7 @@ WARPS = 8
 
 def bias_norm_gelu(x: Tensor, bias: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
     """`gelu(group_norm(x + bias, gain, shift))` for float32 (batch, channels, height, width)."""
-    result: Tensor = _BiasNormGelu.apply(x, bias, gain, shift)
+    result: Tensor = _BiasNormGelu.apply(x, bias, gain, shift)  # type: ignore[no-untyped-call]
     return result
 
 
@@ -70,7 +70,7 @@ def _launch(kernel: Any, x: Tensor, *tensors: Tensor) -> None:
 
 
 @triton.jit
-def _tile(pixels):
+def _tile(pixels: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """This program's offsets, as (pixels, channels), and which of them lie inside its image."""
     pixel = tl.program_id(0) * TILE + tl.arange(0, TILE)[:, None]
     offsets = (tl.program_id(1).to(tl.int64) * pixels + pixel) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
@@ -78,40 +78,42 @@ def _tile(pixels):
 
 
 @triton.jit
-def _of_channel(values):
+def _of_channel(values: tl.tensor) -> tl.tensor:
     return tl.load(values + tl.arange(0, CHANNELS))[None, :]
 
 
 @triton.jit
-def _of_group(values):
+def _of_group(values: tl.tensor) -> tl.tensor:
     return tl.load(values + (tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)) // GROUP_SIZE)[None, :]
 
 
 @triton.jit
-def _store_sum(sums, which, values, inside):
+def _store_sum(sums: tl.tensor, which: tl.tensor, values: tl.tensor, inside: tl.tensor) -> None:
     tile = (which * tl.num_programs(1) + tl.program_id(1)) * tl.num_programs(0) + tl.program_id(0)
     tl.store(sums + tile * CHANNELS + tl.arange(0, CHANNELS), tl.sum(tl.where(inside, values, 0.0), axis=0))
 
 
 @triton.jit
-def _normalised(x, bias, mean, scale, gain, shift):
+def _normalised(
+    x: tl.tensor, bias: tl.tensor, mean: tl.tensor, scale: tl.tensor, gain: tl.tensor, shift: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
     """The values after the norm, and after its gain and shift."""
     unit = (x + _of_channel(bias) - _of_group(mean)) * _of_group(scale)
     return unit, unit * _of_channel(gain) + _of_channel(shift)
 
 
 @triton.jit
-def _normal_cdf(z):
+def _normal_cdf(z: tl.tensor) -> tl.tensor:
     return 0.5 + 0.5 * tl.erf(z * SQRT_HALF)
 
 
 @triton.jit
-def _gelu_slope(z):
+def _gelu_slope(z: tl.tensor) -> tl.tensor:
     return _normal_cdf(z) + z * NORMAL_PEAK * tl.exp(-0.5 * z * z)
 
 
 @triton.jit
-def _moments(pixels, x, bias, sums):
+def _moments(pixels: tl.tensor, x: tl.tensor, bias: tl.tensor, sums: tl.tensor) -> None:
     offsets, inside = _tile(pixels)
     biased = tl.load(x + offsets, inside, 0.0) + _of_channel(bias)
     _store_sum(sums, 0, biased, inside)
@@ -119,14 +121,33 @@ def _moments(pixels, x, bias, sums):
 
 
 @triton.jit
-def _activate(pixels, x, bias, mean, scale, gain, shift, result):
+def _activate(
+    pixels: tl.tensor,
+    x: tl.tensor,
+    bias: tl.tensor,
+    mean: tl.tensor,
+    scale: tl.tensor,
+    gain: tl.tensor,
+    shift: tl.tensor,
+    result: tl.tensor,
+) -> None:
     offsets, inside = _tile(pixels)
     _, z = _normalised(tl.load(x + offsets, inside, 0.0), bias, mean, scale, gain, shift)
     tl.store(result + offsets, z * _normal_cdf(z), inside)
 
 
 @triton.jit
-def _affine_gradients(pixels, x, bias, mean, scale, gain, shift, outer, sums):
+def _affine_gradients(
+    pixels: tl.tensor,
+    x: tl.tensor,
+    bias: tl.tensor,
+    mean: tl.tensor,
+    scale: tl.tensor,
+    gain: tl.tensor,
+    shift: tl.tensor,
+    outer: tl.tensor,
+    sums: tl.tensor,
+) -> None:
     offsets, inside = _tile(pixels)
     unit, z = _normalised(tl.load(x + offsets, inside, 0.0), bias, mean, scale, gain, shift)
     z_grad = tl.load(outer + offsets, inside, 0.0) * _gelu_slope(z)
@@ -135,7 +156,20 @@ def _affine_gradients(pixels, x, bias, mean, scale, gain, shift, outer, sums):
 
 
 @triton.jit
-def _input_gradient(pixels, x, bias, mean, scale, gain, shift, outer, mean_grad, mean_product, x_grad, bias_sums):
+def _input_gradient(
+    pixels: tl.tensor,
+    x: tl.tensor,
+    bias: tl.tensor,
+    mean: tl.tensor,
+    scale: tl.tensor,
+    gain: tl.tensor,
+    shift: tl.tensor,
+    outer: tl.tensor,
+    mean_grad: tl.tensor,
+    mean_product: tl.tensor,
+    x_grad: tl.tensor,
+    bias_sums: tl.tensor,
+) -> None:
     offsets, inside = _tile(pixels)
     unit, z = _normalised(tl.load(x + offsets, inside, 0.0), bias, mean, scale, gain, shift)
     unit_grad = tl.load(outer + offsets, inside, 0.0) * _gelu_slope(z) * _of_channel(gain)

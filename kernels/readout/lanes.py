@@ -1,24 +1,35 @@
-"""Where one network's batches run: directly on a CPU, or on a CUDA stream of their own, replayed from graphs."""
+"""Where one network's batches run, in order and beside the other networks': a CPU thread or a CUDA stream."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
 
-class Lane:
-    def entered(self) -> AbstractContextManager[Any]:
-        """Work inside this context is ordered with the batches."""
-        return nullcontext()
+class ThreadLane:
+    """One thread does all of a network's sums, since the way several would split them changes the bits."""
+
+    def __init__(self) -> None:
+        self.worker = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,))
+        self.last: Future[None] | None = None
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Work inside this context follows the batches so far."""
+        if self.last is not None:
+            self.last.result()
+        yield
 
     def run(self, step: Callable[[Tensor], None], cells: Tensor) -> None:
-        step(cells)
+        with self.entered():
+            self.last = self.worker.submit(step, cells)
 
 
-class GraphLane(Lane):
-    """A step must leave its results in tensors that outlive it, and never wait for the device."""
+class GraphLane:
+    """Replays each step from a CUDA graph, so a step must write to tensors that outlive it and never wait."""
 
     def __init__(self) -> None:
         self.stream = torch.cuda.Stream()

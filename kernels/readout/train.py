@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -13,13 +14,13 @@ from torch.optim.adam import adam
 from ..errors import InputError, ResourceError
 from ..signature import Cells, Device
 from .examples import Examples, load
-from .lanes import GraphLane, Lane
+from .lanes import GraphLane, ThreadLane
 from .model import COVERED, LOG_F7, LOG_R7, Model
 from .network import forward, initial_parameters
 
 ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
 
-_cudnn_lock = threading.Lock()  # cuDNN's settings belong to the process
+_settings_lock = threading.Lock()  # torch's settings belong to the process
 
 
 class Recipe(NamedTuple):
@@ -42,16 +43,27 @@ def fit_cells(fit: Cells[Any], val: Cells[Any], recipe: Recipe, seeds: Sequence[
 
 
 def train(fit: Examples, val: Examples, recipe: Recipe, seeds: Sequence[int]) -> list[Model]:
-    cudnn = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=True)
-    with _cudnn_lock, cudnn, torch.enable_grad():
+    with _reproducible_settings():
         replicas = [_Replica(fit, val, recipe, seed) for seed in seeds]
         for epoch in range(recipe.epochs + 1):
-            # Taking turns keeps every stream fed. The host waits for the device once an epoch.
+            # Taking turns keeps every lane busy. The host waits for the device once an epoch.
             for _ in zip_longest(*(replica.run_epoch(learn=epoch > 0) for replica in replicas)):
                 pass
             for replica in replicas:
                 replica.keep_if_best()
         return [replica.model for replica in replicas]
+
+
+@contextmanager
+def _reproducible_settings() -> Iterator[None]:
+    cudnn = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=True)
+    with _settings_lock, cudnn, torch.enable_grad():
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
 
 
 def absrel(parameters: dict[str, Tensor], examples: Examples, cells: Tensor, recipe: Recipe) -> Tensor:
@@ -82,7 +94,7 @@ class _Replica:
         self.leaves = list(self.parameters.values())
         self.means, self.squares = ([torch.zeros_like(leaf) for leaf in self.leaves] for _ in range(2))
         self.steps = [leaf.new_zeros(()) for leaf in self.leaves]
-        self.lane = GraphLane() if device.type == "cuda" else Lane()
+        self.lane = GraphLane() if device.type == "cuda" else ThreadLane()
         self.best = math.inf
         self.model = Model(
             dilations=recipe.dilations, max_correction=recipe.max_correction, parameters={}, validation=[], epoch=None
@@ -95,9 +107,11 @@ class _Replica:
                 order = torch.randperm(len(self.fit_cells), generator=self.shuffler)
                 shuffled = self.fit_cells[order.to(self.fit_cells.device)]
             for cells in shuffled.split(self.recipe.batch):
-                yield self.lane.run(self._learn, cells)
+                self.lane.run(self._learn, cells)
+                yield
         for cells in self.val_cells.split(self.recipe.batch):
-            yield self.lane.run(self._validate, cells)
+            self.lane.run(self._validate, cells)
+            yield
 
     def keep_if_best(self) -> None:
         with self.lane.entered():

@@ -66,6 +66,15 @@ def test_a_seed_gives_the_same_bits_alone_or_among_others(device):
     assert bits(first) != bits(second) != bits(third)
 
 
+def test_the_thread_count_changes_no_bit():
+    parts, before, models = [generated(8, 32, 40, seed) for seed in (1, 2)], torch.get_num_threads(), []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        models += fit(parts, epochs=1)
+    torch.set_num_threads(before)
+    assert bits(models[0]) == bits(models[1])
+
+
 def test_global_state_is_left_as_found():
     def state():
         cudnn = torch.backends.cudnn
