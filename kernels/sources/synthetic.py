@@ -56,7 +56,7 @@ def write_rooms(
         for index, split in enumerate(splits):
             rng = np.random.default_rng([seed, zlib.crc32(prefix.encode()), index])
             name = f"{prefix}_{index:03d}"
-            writer.add(name, _record(rng, size), ROLES, place=name, split=split)
+            writer.add(name, dict(enumerate(_record(rng, size))), ROLES, place=name, split=split)
             if progress:
                 progress(index + 1, len(splits))
         writer.commit(generated=True)

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -56,10 +56,12 @@ class ManifestWriter:
     def __exit__(self, *exception: object) -> None:
         shutil.rmtree(self._scratch)
 
-    def add(self, scene: str, views: Sequence[View], roles: Roles, *, place: str, split: str, **notes: str) -> None:
+    def add(
+        self, scene: str, views: Mapping[int, View], roles: Roles, *, place: str, split: str, **notes: object
+    ) -> None:
         _refuse_existing(self._manifest.parent / scene)
         (self._scratch / scene).mkdir()
-        frames = [self._save(scene, frame_id, view) for frame_id, view in enumerate(views)]
+        frames = [self._save(scene, frame_id, view) for frame_id, view in views.items()]
         listed = {
             "anchor": roles.context_a[0],
             "context_a": roles.context_a,

@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import filterfalse, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from .sheet import (
     to_text,
 )
 
-BATCH_LINES = 2048
+BATCH_LINES = 512  # small enough to stay in the cache
 # Numbers keep their spelling, as an id needs. NaN and Infinity become "", which is missing.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: "")
 _WORDS = {None: "", True: "true", False: "false"}
@@ -41,7 +41,7 @@ def read_json_lines(path: Path, data: bytes, names: Collection[str]) -> Sheet:
     wanted = set(map(plain_name, names))
     keys: set[str] = set()
     chunks: dict[str, list[Text]] = {}
-    lines = (line for line in _lines(data) if not line.isspace())
+    lines = filterfalse(str.isspace, _lines(data))
     done = 0
     while batch := list(islice(lines, BATCH_LINES)):
         try:
@@ -57,6 +57,8 @@ def read_json_lines(path: Path, data: bytes, names: Collection[str]) -> Sheet:
             raise InputError(f"{path}, {place(done + row)}{cause}") from None
         check_size(path, len(keys), MAX_COLUMNS, "columns")
         done += len(batch)
+    if not done:
+        raise InputError(f"{path}: the table is empty")
     header = sorted(keys)
     positions = find_columns(str(path), header, names)
     return Sheet(path, {name: pa.concat_arrays(chunks[header[at]]) for name, at in positions.items()}, place)
@@ -74,7 +76,7 @@ def _objects(lines: list[str]) -> list[dict[str, Any]]:
 
 
 def _column(rows: list[dict[str, Any]], key: str) -> Text:
-    values = [row.get(key, "") for row in rows]
+    values = list(map(dict.get, rows, repeat(key), repeat("")))
     if (kinds := set(map(type, values))) & {list, dict}:
         raise ValueError
     return to_text(values if kinds == {str} else [_WORDS.get(value, value) for value in values])

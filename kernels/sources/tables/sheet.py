@@ -45,7 +45,9 @@ def check_size(path: Path, count: int, limit: int, unit: str) -> None:
 
 
 def check_text(path: Path, data: bytes) -> None:
-    check_size(path, max(data.count(b"\n"), data.count(b"\r")) - 1, MAX_ROWS, "lines")
+    check_size(path, (data.count(b"\n") or data.count(b"\r")) - 1, MAX_ROWS, "lines")
+    if data.isascii():
+        return
     try:
         data.decode("utf-8")
     except UnicodeDecodeError as error:
@@ -76,7 +78,7 @@ def find_columns(where: str, header: Sequence[str], names: Collection[str]) -> d
             close = get_close_matches(name, [title for title in header if title not in names], n=1)
             hint = f" (did you mean {shown(close[0])}?)" if close else ""
             titles = ", ".join(map(shown, header[:SHOWN_COLUMNS])) + (", ..." if len(header) > SHOWN_COLUMNS else "")
-            raise InputError(f"{where}: there is no column {name}{hint}; the columns are {titles or 'none'}")
+            raise InputError(f"{where}: there is no column {name}{hint}; the columns are {titles}")
         if found[0] in positions.values():
             raise InputError(f"{where}: the column {shown(header[found[0]])} fits two names in the protocol")
         positions[name] = found[0]
