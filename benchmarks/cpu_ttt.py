@@ -15,7 +15,6 @@ from ._records import episodes
 from .harness import Row, median_seconds
 
 TWIN_SHRINK = 4  # at 32 x 40, autograd keeps about 3 GB; at 64 x 80 it would keep 16 times that
-TWIN_STEPS = 3
 STEPS = 100
 
 
@@ -37,10 +36,10 @@ def rows() -> Iterator[Row]:
     cache = lifted(small)
     arguments = twin.from_state(cache, torch.float32), *twin.targets(small, torch.float32)
     yield Row(
-        f"CPU TTT, {len(cache):,} Gaussians, 7 x {small.depth.shape[1]} x {small.depth.shape[2]}, {TWIN_STEPS} steps",
-        median_seconds(partial(splat.ttt, cache, small, steps=[TWIN_STEPS])),
+        f"CPU TTT, {len(cache):,} Gaussians, 7 x {small.depth.shape[1]} x {small.depth.shape[2]}, one step",
+        median_seconds(partial(splat.ttt, cache, small, steps=[1])),
         "dense torch twin, float32",
-        median_seconds(partial(twin.ttt, *arguments, steps=TWIN_STEPS), repeats=1),
+        median_seconds(partial(twin.ttt, *arguments, steps=1), repeats=1),
     )
 
     start, busy = time.perf_counter(), time.process_time()

@@ -124,7 +124,16 @@ class Memory:
         return value.shuffle(value.like(0.0), [min(lane, width) for lane in range(LANES)])
 
     def store(self, row: Value | int, value: Value, width: int = LANES) -> None:
-        self._builder.store(value.shuffle(value, range(width)).code, self._row(row, width), align=4)
+        floats = value.view(FLOATS)
+        self._builder.store(floats.shuffle(floats, range(width)).code, self._row(row, width), align=4)
+
+    def prefetch(self) -> None:
+        """Start to bring the first element into the cache."""
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(self._builder.module, kind, "llvm.prefetch.p0")
+        read, keep, data = word(0), word(3), word(1)
+        self._builder.call(function, [self._builder.bitcast(self._data, cgutils.voidptr_t), read, keep, data])
 
     def _row(self, row: Value | int, width: int) -> Any:
         return self._builder.bitcast((self + row * width)._data, ir.VectorType(ir.FloatType(), width).as_pointer())
@@ -194,6 +203,10 @@ def _builtin(name: str) -> Callable[[Value], Value]:
 sqrt, floor, ceil = _builtin("sqrt"), _builtin("floor"), _builtin("ceil")
 
 
+def truncate(x: Value) -> Value:
+    return Value(x.builder, x.builder.fptosi(x.code, BITS))
+
+
 def exp(x: Value) -> Value:
     """2^n exp(r) with |r| <= ln(2) / 2, to float32's precision. It saturates beyond EXP_LIMITS."""
     x = minimum(maximum(x, EXP_LIMITS[0]), EXP_LIMITS[1])
@@ -202,7 +215,8 @@ def exp(x: Value) -> Value:
     r = x - n * LN2_HIGH - n * (math.log(2) - LN2_HIGH)
     fit = np.polynomial.Chebyshev.interpolate(lambda r: np.expm1(r) / r, EXP_DEGREE - 1, [-0.35, 0.35])
     series = _polynomial([1.0, *map(float, fit.convert(kind=np.polynomial.Polynomial).coef)], r)
-    return series * (rounded.view(BITS) << MANTISSA_BITS).view(FLOATS)
+    power: Value = series * (rounded.view(BITS) << MANTISSA_BITS).view(FLOATS)
+    return power
 
 
 def log(x: Value) -> Value:
@@ -211,11 +225,13 @@ def log(x: Value) -> Value:
     n = Value(x.builder, x.builder.sitofp(((bits >> MANTISSA_BITS) - EXPONENT_BIAS).code, FLOATS))
     m = (bits & (2**MANTISSA_BITS - 1) | EXPONENT_BIAS << MANTISSA_BITS).view(FLOATS)
     s = (m - 1) / (m + 1)
-    return n * math.log(2) + s * _polynomial([2 / (2 * k + 1) for k in range(LOG_TERMS)], s * s)
+    logarithm: Value = n * math.log(2) + s * _polynomial([2 / (2 * k + 1) for k in range(LOG_TERMS)], s * s)
+    return logarithm
 
 
 def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
-    return coefficients[0] + x * (_polynomial(coefficients[1:], x) if len(coefficients) > 2 else coefficients[1])
+    first, *rest = coefficients
+    return x * _polynomial(rest, x) + first if rest else x.like(first)
 
 
 def _exchange(a: Value, b: Value, stride: int) -> tuple[Value, Value]:

@@ -14,11 +14,11 @@ from ..gaussians import ROWS, Gaussians
 from . import stages
 from .lanes import LANES
 from .layout import aligned_zeros, tile_counts, to_chunks, to_tiles
-from .stages import CHANNELS, CHUNK_ROWS, FIELDS
+from .stages import CHANNELS, CHUNK_ROWS, FIELDS, LOOK_AHEAD
 
 MEMORY_BUDGET = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
 WORD = 4  # bytes
-SCRATCH_WORDS = FIELDS + 11  # a thread's record, key, rank and two boxes, for each Gaussian
+SCRATCH_WORDS = FIELDS + 6  # a thread's record, key and box, for each Gaussian
 PIXEL_WORDS = 4 * CHANNELS  # an image and a target, each in two layouts
 RANGES_A_THREAD = 4  # of chunks, in an update, so that a slow thread does not hold up the rest
 
@@ -51,15 +51,14 @@ class Scene:
         corners = np.zeros(np.add(self._tile_counts, 1), np.int32)
         keys = keys[: stages.project(self.chunks, self.cameras[view], self._size, records, keys, boxes, corners)]
         keys.sort()
-        order = keys.astype(np.int32)  # a key's low half is the Gaussian's index
 
         lengths = corners.cumsum(axis=0).cumsum(axis=1)[:-1, :-1]
         starts, longest = np.append(0, lengths.cumsum()), int(lengths.max())
         self._require(int(starts[-1]) + longest * 2 * LANES)
-        pairs, trail = np.empty(starts[-1], np.int32), np.empty((longest, 2, LANES), np.float32)
-        stages.distribute(order, boxes.take(order, axis=0), starts[:-1].reshape(lengths.shape).copy(), pairs)
+        pairs, trail = np.empty(starts[-1] + LOOK_AHEAD, np.int32), aligned_zeros(longest, 2, LANES)
+        stages.distribute(keys, boxes, starts[:-1].reshape(lengths.shape).copy(), pairs)
 
-        forward_only = self._grid[:0], self._size[:0], records[:0]
+        forward_only = self._grid[:0], self._size[:0], records  # with no target, the sums are only prefetched
         stages.blend(records, pairs, starts, self._grid, self.images[view], trail, *(backward or forward_only))
         return len(pairs)
 

@@ -11,6 +11,7 @@ import hashlib
 import operator
 from collections.abc import Callable
 from functools import reduce
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ CHUNK_ROWS = ROWS + 4
 FIELDS = 10
 CHANNELS = 5
 ID_BITS = 32
+LOOK_AHEAD = 12  # how far down a list its Gaussians are fetched into the cache; the lists end in as many spare slots
 
 leaves = maths.rebuild(
     lambda leaf: leaf,
@@ -69,14 +71,17 @@ def _camera(row: Memory) -> Any:
 def _project_chunk(chunks: Memory, index: Value, row: Memory, size: Memory, records: Memory, bounds: Memory) -> Value:
     """Whether any Gaussian reaches the image. If so, `bounds` gets z (0 for those that do not) and the box."""
     chunk, camera = chunks + index * (CHUNK_ROWS * LANES), _camera(row)
+    for row_ahead in range(CHUNK_ROWS):
+        (chunk + (CHUNK_ROWS + row_ahead) * LANES).prefetch()
     mean, axes, opacity = _shape(chunk)
     visible, u, v, z, conic, half_width, half_height = leaves.project(mean, axes, opacity, camera)
     top, bottom = maximum(lanes.ceil(v - half_height), 0), minimum(lanes.floor(v + half_height), size[0] - 1)
     left, right = maximum(lanes.ceil(u - half_width), 0), minimum(lanes.floor(u + half_width), size[1] - 1)
     seen: Value = visible & (left <= right) & (top <= bottom)
     with when(seen.any()):
-        for field, value in enumerate([where(seen, z, 0), top, left, bottom, right]):
-            bounds.store(field, value)
+        bounds.store(0, where(seen, z, 0))  # positive floats sort as their bits do
+        for field, pixel in enumerate([top, left, bottom + TILE, right + TILE], start=1):
+            bounds.store(field, lanes.truncate(where(seen, pixel, 0) / TILE))
         fields = [u, v, z, *conic, opacity, *leaves.colour(mean, _harmonics(chunk), camera)]
         for lane, record in enumerate(lanes.transpose(fields)):
             records.store(index * LANES + lane, record, FIELDS)
@@ -91,36 +96,42 @@ def project(
 
     Summing `corners` along both axes then gives the number of boxes over each tile.
     """
-    bounds = np.empty((5, LANES), np.float32)
-    depth_bits = bounds.view(np.int32)  # positive floats sort as their bits do
+    bounds = np.empty((5, LANES), np.uint32)
     count = 0
     for chunk in range(len(chunks)):
         if _project_chunk(chunks, chunk, camera, size, records, bounds):
             for lane in range(LANES):
                 if bounds[0, lane] > 0:
                     gaussian = uintp(chunk * LANES + lane)
-                    top, left = uintp(int(bounds[1, lane]) // TILE), uintp(int(bounds[2, lane]) // TILE)
-                    bottom, right = uintp(int(bounds[3, lane]) // TILE + 1), uintp(int(bounds[4, lane]) // TILE + 1)
+                    top, left, bottom, right = bounds[1, lane], bounds[2, lane], bounds[3, lane], bounds[4, lane]
                     boxes[gaussian, 0], boxes[gaussian, 1] = top, left
                     boxes[gaussian, 2], boxes[gaussian, 3] = bottom, right
                     corners[top, left] += 1
                     corners[top, right] -= 1
                     corners[bottom, left] -= 1
                     corners[bottom, right] += 1
-                    keys[uintp(count)] = (depth_bits[0, lane] << ID_BITS) + chunk * LANES + lane
+                    keys[uintp(count)] = (bounds[0, lane] << ID_BITS) + gaussian
                     count += 1
     return count
 
 
+@traced
+def _prefetch(table: Memory, index: Value) -> None:
+    (table + index).prefetch()
+
+
 @_compiled
-def distribute(order: Integers, boxes: Integers, cursors: Offsets, pairs: Integers) -> None:
-    """Append each Gaussian of `order` to the list of every tile in its box. `boxes` is in that order too."""
-    for rank in range(len(order)):
-        for row in range(boxes[rank, 0], boxes[rank, 2]):
-            for column in range(boxes[rank, 1], boxes[rank, 3]):
+def distribute(keys: Offsets, boxes: Integers, cursors: Offsets, pairs: Integers) -> None:
+    """In the order of the keys, append each Gaussian to the list of every tile in its box."""
+    for rank in range(len(keys)):
+        _prefetch(boxes, 4 * np.uint32(keys[uintp(min(rank + LOOK_AHEAD, len(keys) - 1))]))
+        gaussian = np.uint32(keys[rank])
+        columns = range(boxes[gaussian, 1], boxes[gaussian, 3])
+        for row in range(boxes[gaussian, 0], boxes[gaussian, 2]):
+            for column in columns:
                 cursor = cursors[uintp(row), uintp(column)]
                 cursors[uintp(row), uintp(column)] = cursor + 1
-                pairs[uintp(cursor)] = order[rank]
+                pairs[uintp(cursor)] = gaussian
 
 
 def _record(records: Memory, gaussian: Value) -> list[Value]:
@@ -128,13 +139,17 @@ def _record(records: Memory, gaussian: Value) -> list[Value]:
 
 
 @traced
-def _blend_tile(records: Memory, members: Memory, count: Value, pixels: Memory, image: Memory, trail: Memory) -> Value:
+def _blend_tile(
+    records: Memory, members: Memory, count: Value, pixels: Memory, image: Memory, trail: Memory, sums: Memory
+) -> Value:
     """Blend front to back. The members that contribute move to the front, with their weights and alphas in `trail`."""
     columns, rows, inside = _rows(pixels, 0, 3)
     transmittance, kept = Variable(inside), Variable(count.like(0))  # a finished pixel has transmittance 0
     channels = [Variable(inside.like(0.0)) for _ in range(CHANNELS)]
     for position in loop(count, going=lambda: (transmittance.get() > 0).any()):
         gaussian = members[position]
+        for table, field in product((records, sums), (0, FIELDS - 1)):
+            (table + members[position + LOOK_AHEAD] * FIELDS + field).prefetch()
         u, v, z, a, b, c, opacity, *colour = _record(records, gaussian)
         alpha = minimum(opacity * lanes.exp(leaves.power((a, b, c), columns - u, rows - v)), maths.ALPHA_MAX)
         alpha = where(alpha >= maths.ALPHA_MIN, alpha, 0)
@@ -142,7 +157,7 @@ def _blend_tile(records: Memory, members: Memory, count: Value, pixels: Memory, 
         alpha = where(after >= maths.TRANSMITTANCE_MIN, alpha, 0)
         weight = alpha * transmittance.get()
         transmittance.set(where(after >= maths.TRANSMITTANCE_MIN, after, 0))
-        for channel, value in zip(channels, [*colour, z, 1], strict=True):
+        for channel, value in zip(channels, [*colour, z, z.like(1.0)], strict=True):
             channel.set(channel.get() + weight * value)
         members[kept.get()] = gaussian
         trail.store(2 * kept.get(), weight)
@@ -200,7 +215,7 @@ def blend(
     """Render one view. Given a target, go backward through each tile at once, while it is still in the cache."""
     for tile in range(len(grid)):
         members = pairs[starts[tile] :]
-        kept = _blend_tile(records, members, starts[tile + 1] - starts[tile], grid[tile], images[tile], trail)
+        kept = _blend_tile(records, members, starts[tile + 1] - starts[tile], grid[tile], images[tile], trail, sums)
         if len(target):
             _unblend_tile(records, members, kept, grid[tile], images[tile], trail, target[tile], weights, sums)
 
@@ -222,7 +237,8 @@ def _add_view(chunk: Memory, shape: Any, row: Memory, sums: Memory, gradient: li
 
 
 def _any_nonzero(values: list[Value]) -> Value:
-    return reduce(operator.or_, (value != 0 for value in values))
+    flags: list[Value] = [value != 0 for value in values]
+    return reduce(operator.or_, flags)
 
 
 @traced

@@ -29,7 +29,6 @@ GRADIENT_TOLERANCES = {"means": 2e-4, "log_scales": 2e-4, "logits": 5e-5, "sh": 
 # With eps 1e-15, Adam takes a full step on the sign of a gradient that is only rounding, so trajectories drift apart.
 TRAJECTORY_TOLERANCE = 2e-3
 
-BUDGETS = {"cpu": "caju_dsl.kernels.splat.cpu.scene.MEMORY_BUDGET"}
 FRONTAL = Camera(np.array([[20, 0, 8.25], [0, 20, 6.5], [0, 0, 1]]), np.eye(4), 14, 18)
 
 
@@ -195,9 +194,18 @@ def test_faint_splats_match_the_twin(device, opacity, shows):
 def test_screen_filling_splats_past_the_budget_give_the_bytes_needed(device, monkeypatch):
     state, (view,) = balls([[0, 0, 2]] * 1000, 5, 0.5), cameras(1, 128, 160)
     expected = splat.render(state, view, device=device)
-    monkeypatch.setattr(BUDGETS[device], 3_000_000)
-    with pytest.raises(ResourceError, match="bytes") as refusal:
-        splat.render(state, view, device=device)
-    needed = max(int(number.replace(",", "")) for number in re.findall(r"\d[\d,]*", str(refusal.value)))
-    monkeypatch.setattr(BUDGETS[device], needed)
-    assert np.array_equal(splat.render(state, view, device=device).rgb, expected.rgb)
+
+    def render_within(budget):
+        if device == "cpu":
+            monkeypatch.setattr("caju_dsl.kernels.splat.cpu.scene.MEMORY_BUDGET", budget)
+        else:
+            backend(device).workspace.clear()
+            monkeypatch.setattr(backend(device).workspace, "budget", budget)
+        return splat.render(state, view, device=device)
+
+    with pytest.raises(ResourceError) as refusal:
+        render_within(3_000_000)
+    needed = int(re.search(r"need ([\d,]+) bytes", str(refusal.value))[1].replace(",", ""))
+    assert needed > 3_000_000
+    # A later stage may need more than the one that was refused, but not many times more.
+    assert np.array_equal(render_within(20 * needed if device == "cuda" else needed).rgb, expected.rgb)
