@@ -1,0 +1,1 @@
+"""Syntax tree to plan: a typed graph, its cohorts and its stages."""

@@ -1,0 +1,1 @@
+"""The run folder: the lock, the ledger, amendments and stored values."""

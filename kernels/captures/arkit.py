@@ -56,9 +56,10 @@ def read(scan: Scan, intrinsics: Matrix | None) -> None:
         if (row := nearest(trajectory[:, 0], time, POSE_TOLERANCE)) is None:
             scan.dropped[f"no pose within {POSE_TOLERANCE} s"] += 1
             continue
-        w2c = rigid(Rotation.from_rotvec(trajectory[row, 1:4]).as_matrix(), trajectory[row, 4:])
+        to_world = Rotation.from_rotvec(trajectory[row, 1:4]).as_matrix().T  # the file's poses are world-to-camera
+        c2w = rigid(to_world, -to_world @ trajectory[row, 4:])
         rgb, depth, pincam = (scan.folder / name / f"{stem}{suffix}" for name, suffix in FOLDERS.items())
-        scan.shots.append(Shot(rgb, depth, np.linalg.inv(w2c), partial(_pincam, pincam)))
+        scan.shots.append(Shot(rgb, depth, c2w, partial(_pincam, pincam)))
         times.append(time)
     too_short = FRAMES_PER_RECORD <= len(times) <= (FRAMES_PER_RECORD - 1) * min(SPACINGS)
     if too_short and (gap := np.median(np.diff(times))) > THINNED_GAP:

@@ -59,11 +59,11 @@ def quarter_turn(raw: Raw) -> Raw:
     return Raw(raw.path, np.rot90(raw.rgb), np.rot90(raw.planar), intrinsics, raw.c2w @ QUARTER_TURN)
 
 
-def unit_depth_rays(intrinsics: Matrix, shape: tuple[int, ...]) -> Matrix:
-    """(height, width, 3): each pixel's point at planar depth 1."""
-    rows, columns = np.indices(shape)
+def unit_depth_rays(intrinsics: Matrix, shape: tuple[int, ...], stride: int = 1) -> Matrix:
+    """(3, rows, columns): each pixel's point at planar depth 1."""
+    rows, columns = np.ogrid[: shape[0] : stride, : shape[1] : stride]
     (fx, _, cx), (_, fy, cy), _ = intrinsics
-    return np.stack([(columns - cx) / fx, (rows - cy) / fy, np.ones(shape)], axis=-1)
+    return np.stack(np.broadcast_arrays((columns - cx) / fx, (rows - cy) / fy, 1.0))
 
 
 def choose_crop(raw: Raw, *, may_narrow: bool) -> Crop:
@@ -92,7 +92,7 @@ def to_view(raw: Raw, crop: Crop) -> View:
         return resized
 
     rgb = np.stack([resize(raw.rgb[..., channel]) for channel in range(3)], axis=-1).round().astype(np.uint8)
-    distance = raw.planar * np.linalg.norm(unit_depth_rays(raw.intrinsics, raw.planar.shape), axis=-1)
+    distance = raw.planar * np.linalg.norm(unit_depth_rays(raw.intrinsics, raw.planar.shape), axis=0)
     weight = resize(raw.planar > 0)
     depth = np.divide(resize(distance), weight, out=np.zeros(RECORD_SIZE), where=weight > 0)
     return View(camera, rgb, depth.astype(np.float32))

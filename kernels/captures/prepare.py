@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -106,7 +107,7 @@ def _check_one_camera(raws: Sequence[Raw], rule: Rule) -> None:
 
 
 def _ineligibility(raw: Raw, crop: Crop, rule: Rule) -> str | None:
-    if (crop.of(raw.rgb) <= DARK_LEVEL).all(axis=-1).mean() > MAX_DARK_SHARE:
+    if (reduce(np.maximum, crop.of(raw.rgb).T) <= DARK_LEVEL).mean() > MAX_DARK_SHARE:
         return "a black image"
     if (crop.of(raw.planar) > 0).mean() < rule.valid_depth:
         return f"under {rule.valid_depth:.0%} valid depth"
@@ -128,9 +129,8 @@ def _check_geometry(raws: Sequence[Raw], rule: Rule) -> None:
 
 def _agreement(first: Raw, second: Raw) -> tuple[float, float]:
     """The median relative depth error of the first frame's points in the second, and the share that land there."""
-    sample = np.s_[::CHECK_STRIDE, ::CHECK_STRIDE]
-    planar = first.planar[sample]
-    points = (unit_depth_rays(first.intrinsics, first.planar.shape)[sample] * planar[..., None])[planar > 0]
+    planar = first.planar[::CHECK_STRIDE, ::CHECK_STRIDE]
+    points = (unit_depth_rays(first.intrinsics, first.planar.shape, CHECK_STRIDE) * planar)[:, planar > 0].T
     motion = first.intrinsics @ (np.linalg.inv(second.c2w) @ first.c2w)[:3]
     seen = points @ motion[:, :3].T + motion[:, 3]
     seen = seen[seen[:, 2] > MIN_CHECK_DEPTH]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import InputError
 from ..frames import Camera
@@ -25,8 +26,7 @@ _PROBE_SHARES = (np.column_stack([_CELLS % GRID, _CELLS // GRID % GRID, _CELLS /
 def assign_roles(eligible: Mapping[int, Camera]) -> Roles:
     """The contexts are the first two disjoint pairs of frames whose views overlap, each with the anchor."""
     anchor, *others, first_query, last_query = sorted(eligible)
-    to_anchor = np.linalg.inv(eligible[anchor].c2w)
-    frusta = {frame: _Frustum(eligible[frame], to_anchor) for frame in (anchor, *others)}
+    frusta = {frame: _Frustum(eligible[frame], eligible[anchor]) for frame in (anchor, *others)}
     feasible = [pair for pair in combinations(others, 2) if _overlap([frusta[frame] for frame in (anchor, *pair)])]
     for first, second in combinations(feasible, 2):
         if set(first).isdisjoint(second):
@@ -37,20 +37,20 @@ def assign_roles(eligible: Mapping[int, Camera]) -> Roles:
 class _Frustum:
     """A camera in the anchor's frame."""
 
-    def __init__(self, camera: Camera, to_anchor: Matrix) -> None:
-        pose = to_anchor @ camera.c2w
-        rays = pose[:3, :3] @ unit_depth_rays(camera.intrinsics, (camera.height, camera.width)).reshape(-1, 3).T
+    def __init__(self, camera: Camera, anchor: Camera) -> None:
+        pose = np.linalg.inv(anchor.c2w) @ camera.c2w
+        rays = pose[:3, :3] @ unit_depth_rays(camera.intrinsics, (camera.height, camera.width)).reshape(3, -1)
         rays /= np.linalg.norm(rays, axis=0)
         extremes = np.array([rays.min(axis=1), rays.max(axis=1)])
         self.bounds = pose[:3, 3] + np.concatenate([NEAR * extremes, FAR * extremes])
         self._projection = camera.intrinsics @ np.linalg.inv(pose)[:3]
         self._last_pixel = np.array([camera.width - 1, camera.height - 1])
 
-    def sees(self, points: Matrix) -> Matrix:
+    def sees(self, points: Matrix) -> NDArray[np.bool_]:
         seen = points @ self._projection[:, :3].T + self._projection[:, 3]
         lateral, forward = seen[:, :2], seen[:, 2:]
         inside = (forward > np.finfo(np.float64).eps) & (lateral >= 0) & (lateral <= self._last_pixel * forward)
-        return np.asarray(inside.all(axis=1), dtype=np.float64)
+        return np.asarray(inside.all(axis=1))
 
 
 def _overlap(frusta: Sequence[_Frustum]) -> bool:

@@ -14,6 +14,8 @@ CEILING, FLOOR = 2, 3
 CORNERS = np.array(list(product((-1.0, 1.0), repeat=3)))
 # The camera keeps further than this from all furniture.
 NEAR = 0.05
+# Stands for a step of zero, whose infinite inverse would give NaN.
+PARALLEL_STEP = np.float32(1e-20)
 
 
 def world_rays(camera: Camera) -> Image:
@@ -31,7 +33,7 @@ def _transform(matrix: NDArray[np.float64], vectors: Image) -> Image:
 def cast(room: Room, camera: Camera, rays: Image) -> tuple[Image, NDArray[np.intp]]:
     """The planar depth and the material of the first surface along each ray."""
     eye = camera.c2w[:3, 3]
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(invalid="ignore"):
         exits = _slabs((eye - (0, 0, room.half[2])) / room.half, _transform(np.diag(1 / room.half), rays))[1]
         depth, material = exits.min(axis=0), np.where(exits[0] < exits[1], 0, 1)
         level = exits[2] == depth
@@ -79,6 +81,7 @@ def _entry(solid: Solid, eye: NDArray[np.float64], rays: Image) -> Image:
 
 def _slabs(origin: NDArray[np.float64], steps: Image) -> tuple[Image, Image]:
     """Where each ray enters and leaves the span from -1 to 1 on each axis."""
-    inverse = 1 / steps
-    middle, reach = -origin.astype(np.float32)[:, None, None] * inverse, np.abs(inverse)
+    inverse: Image = np.reciprocal(np.where(steps == 0, PARALLEL_STEP, steps))
+    middle: Image = -origin.astype(np.float32)[:, None, None] * inverse
+    reach: Image = np.abs(inverse)
     return middle - reach, middle + reach

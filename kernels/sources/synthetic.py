@@ -92,7 +92,7 @@ def _view(rng: np.random.Generator, room: Room, surfaces: _Surfaces, camera: Cam
     planar, material = cast(room, camera, rays)
     points = camera.c2w[:3, 3, None, None].astype(np.float32) + planar * rays
     normals = _normals(points)
-    lamp = np.float32([0, 0, 1.8 * room.half[2]])[:, None, None] - points
+    lamp = np.array([0, 0, 1.8 * room.half[2]], dtype=np.float32)[:, None, None] - points
     light = AMBIENT_LIGHT + (1 - AMBIENT_LIGHT) * np.maximum(_dot(normals, lamp), 0) / np.sqrt(_dot(lamp, lamp))
     rgb = _albedo(surfaces, points, material) * (light * float(rng.normal(255, 4)))
     rgb += COLOUR_NOISE * rng.standard_normal(rgb.shape, dtype=np.float32)
@@ -118,7 +118,7 @@ def _albedo(surfaces: _Surfaces, points: Image, material: NDArray[np.intp]) -> I
 
 def _normals(points: Image) -> Image:
     """Facing the camera. Across a silhouette they come out grazing, which is where real sensors fail too."""
-    down, right = np.gradient(points, axis=(1, 2))
+    down, right = np.asarray(np.gradient(points, axis=(1, 2)))
     normals = down[[1, 2, 0]] * right[[2, 0, 1]] - down[[2, 0, 1]] * right[[1, 2, 0]]
     unit: Image = normals / np.sqrt(np.maximum(_dot(normals, normals), np.finfo(np.float32).tiny))
     return unit

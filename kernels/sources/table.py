@@ -119,9 +119,9 @@ def _check_rows(sheet: Sheet, layout: Layout) -> None:
         if sheet.columns[unit][last].as_py().strip().casefold() in TOTALS:
             raise sheet.fault(last, unit, "looks like a row of totals; remove it, or move it up if it is a real unit")
         named = pc.match_substring_regex(sheet.columns[unit], _title_pattern(unit), ignore_case=True)
-        for row in np.flatnonzero(to_numpy(named)).tolist():
-            if all(plain_name(column[row].as_py()) == plain_name(name) for name, column in sheet.columns.items()):
-                raise sheet.fault(row, unit, "starts a second copy of the header; remove this line")
+        for at in np.flatnonzero(to_numpy(named)).tolist():
+            if all(plain_name(column[at].as_py()) == plain_name(name) for name, column in sheet.columns.items()):
+                raise sheet.fault(at, unit, "starts a second copy of the header; remove this line")
     for axis in layout.parents:
         if (row := first_true(_blank(sheet.columns[axis]))) is not None:
             raise sheet.fault(row, axis, "is empty, but every row needs its id")

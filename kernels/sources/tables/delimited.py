@@ -74,8 +74,11 @@ def _find_header(path: Path, data: bytes, names: Collection[str]) -> _Header:
     if best is None:
         raise InputError(f"{path}: the table is empty; it needs a header with the columns {', '.join(names)}")
     start, delimiter = best
-    reader = csv.reader(lines[start:], delimiter=delimiter)
-    titles = next(reader)
+    reader = csv.reader(lines[start:], delimiter=delimiter, strict=True)
+    try:
+        titles = next(reader)
+    except csv.Error:
+        raise InputError(f"{path}, line {start + 1}: a quote is not closed properly; {QUOTE_RULE}") from None
     last = start + reader.line_num
     return _Header(titles, delimiter, last, sum(map(len, raw[:last])))
 

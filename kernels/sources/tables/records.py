@@ -28,7 +28,7 @@ from .sheet import (
 BATCH_LINES = 512  # small enough to stay in the cache
 # Numbers keep their spelling, as an id needs. NaN and Infinity become "", which is missing.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: "")
-_WORDS = {None: "", True: "true", False: "false"}
+_WORDS: dict[Any, str] = {None: "", True: "true", False: "false"}
 
 
 def read_json_lines(path: Path, data: bytes, names: Collection[str]) -> Sheet:

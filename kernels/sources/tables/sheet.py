@@ -63,7 +63,7 @@ def plain_name(name: str) -> str:
 def find_columns(where: str, header: Sequence[str], names: Collection[str]) -> dict[str, int]:
     """Each name's position in the header."""
     plain = [plain_name(title) for title in header]
-    positions = {}
+    positions: dict[str, int] = {}
     for name in names:
         # "X" is no candidate for "x" where the protocol declares both.
         found = [

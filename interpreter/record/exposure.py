@@ -1,0 +1,39 @@
+"""The per-user log of opened truth, which tells a later study that its truth has been seen before."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_state_path
+
+from .. import hashing
+from . import files, ledger
+from .files import Json
+
+# Units by the hash of their truth. None: the hash is one unit's alone, whatever that unit is called.
+Truth = Mapping[str, list[str] | None]
+
+
+def _folder() -> Path:
+    return user_state_path("caju-dsl") / "exposure"
+
+
+def note(truth: Truth, opening: Json) -> None:
+    """`opening` says which run opened which cohort. Noting the same opening again replaces its entry."""
+    name, entry = hashing.of_json([opening["run"], opening["cohort"]]), opening | {"time": ledger.now()}
+    for digest, units in truth.items():
+        files.write(_folder() / digest / f"{name}.json", hashing.canonical(entry | {"units": units}))
+
+
+def earlier(truth: Truth, own_run: str | None = None) -> list[Json]:
+    """Other runs' openings of this truth, each with the number of these units that it saw."""
+    found: dict[str, Json] = {}
+    for digest, units in truth.items():
+        for path in (_folder() / digest).glob("*.json"):
+            with suppress(ValueError, KeyError):  # not an entry of ours
+                entry = json.loads(path.read_bytes())
+                shared = len(set(units).intersection(entry["units"])) if units and entry["units"] else 1
+                if shared and entry["run"] != own_run:
+                    found.setdefault(path.name, entry | {"units": 0})["units"] += shared
+    return sorted(found.values(), key=lambda entry: entry["time"])

@@ -1,0 +1,129 @@
+"""One run folder: reading it with every hash checked, and adding to it under the folder's lock."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from .. import hashing
+from ..errors import CajuError, RecordError
+from . import files, ledger
+from .files import Json
+from .history import History
+from .store import Store
+
+LOCK, TEXT, RESULTS, INTEGRITY, REPORT = "lock.json", "protocol.locked", "results.json", "integrity.json", "report.html"
+BUSY = ".busy"
+
+
+def audit_path(folder: Path, number: int) -> Path:
+    return folder / "audit" / f"amendment_{number}.json"
+
+
+def is_locked(folder: Path) -> bool:
+    """The ledger is written last, so without it a lock was cut short, unless work shows that it was lost."""
+    signs = (ledger.NAME, RESULTS, INTEGRITY)
+    return any((folder / name).exists() for name in signs)
+
+
+@contextmanager
+def held(folder: Path) -> Iterator[None]:
+    """The operating system frees this lock when its holder dies, so a crash never leaves it stale."""
+    from filelock import FileLock, Timeout  # slow to import, and `status` does without it
+
+    files.make_folder(folder)
+    lock = FileLock(folder / BUSY, blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise CajuError(f"another run is using {folder}", "wait for it to end; `caju-dsl status` shows how far it is") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def create(folder: Path, lock: Json, text: str, audits: Sequence[Json], sources: Mapping[str, bytes], **noted: Any) -> None:
+    for source in sources.values():
+        Store(folder).put(source)
+    files.write(folder / TEXT, text.encode())
+    files.write(folder / LOCK, data := files.pretty(lock))
+    events = [ledger.chained(None, "lock", {"digest": hashing.of_bytes(data), **noted})]
+    for audit in audits:
+        events.append(ledger.chained(events[-1], "amend", _write_audit(folder, audit)))
+    files.write(folder / ledger.NAME, ledger.lines(events))
+
+
+def _write_audit(folder: Path, audit: Json) -> Json:
+    files.write(audit_path(folder, audit["number"]), data := files.pretty(audit))
+    return {"number": audit["number"], "digest": hashing.of_bytes(data)}
+
+
+def _checked(path: Path, digest: str, holder: str) -> bytes:
+    data = files.read(path)
+    if hashing.of_bytes(data) != digest:
+        raise RecordError(f"{path} was changed: it no longer has the hash that {holder} holds", files.RESTORE)
+    return data
+
+
+class Record:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.store, self._appending = folder, Store(folder), Lock()
+        if not is_locked(folder):
+            raise CajuError(f"there is no record in {folder}", "start one with `caju-dsl lock` or `caju-dsl run`")
+        events, self.torn = ledger.read(folder / ledger.NAME)
+        self._end = len(ledger.lines(events))
+        self.digest: str = events[0]["digest"]
+        self.lock = files.parse(_checked(folder / LOCK, self.digest, ledger.NAME), "lock", folder / LOCK)
+        self.locked_text = _checked(folder / TEXT, self.lock["text"], LOCK).decode()
+        self.audits: dict[int, Json] = {}
+        for event in (event for event in events if event["event"] == "amend"):
+            path = audit_path(folder, event["number"])
+            self.audits[event["number"]] = files.parse(_checked(path, event["digest"], ledger.NAME), "amendment", path)
+        self.history = self.blank_history()
+        for event in events:
+            try:
+                self.history.add(event)
+            except KeyError as unknown:
+                message = f"{folder / ledger.NAME}, line {event['seq']}, names {unknown}, which the lock does not hold"
+                raise RecordError(message, files.RESTORE) from None
+
+    def blank_history(self) -> History:
+        return History(self.lock, self.locked_text, self.audits)
+
+    def sources(self, history: History | None = None) -> dict[str, bytes]:
+        """The user's Python as it was locked."""
+        return {path: self.store.get(digest) for path, digest in (history or self.history).binding["sources"].items()}
+
+    def log(self, event: str, **fields: Any) -> Json:
+        with self._appending:
+            entry = ledger.chained(self.history.events[-1], event, fields)
+            line = ledger.lines([entry])
+            ledger.append(self.folder / ledger.NAME, line, self._end)
+            self._end += len(line)
+            self.history.add(entry)
+        return entry
+
+    def amend(self, audit: Json) -> None:
+        self.audits[audit["number"]] = audit
+        self.log("amend", **_write_audit(self.folder, audit))
+
+    def recover(self) -> Json | None:
+        """Note a torn last line and clear away what a crash left unlogged. The folder must be held."""
+        with suppress(RecordError):  # a derived file: if it is lost, it is written again
+            seen = files.parse(files.read(self.folder / INTEGRITY), "integrity", INTEGRITY)["ledger"]["events"]
+            if seen > len(self.history.events) + 1:
+                raise CajuError(f"{self.folder / ledger.NAME} has lost lines: {INTEGRITY} counts {seen}", files.RESTORE)
+        noted = self.log("recover", dropped_bytes=len(self.torn), digest=hashing.of_bytes(self.torn)) if self.torn else None
+        self.torn = b""
+        for path in self.unlogged():
+            path.unlink()
+        return noted
+
+    def unlogged(self) -> list[Path]:
+        """Files of the record's own kinds that no event accounts for."""
+        stored = (self.store.folder / name for name in self.store.names() - self.history.stored)
+        audits = {*self.folder.glob("audit/amendment_*.json")} - {audit_path(self.folder, n) for n in self.audits}
+        own = (path for path in stored if len(path.name) == len(self.digest))
+        return sorted({*own, *audits, *self.folder.rglob(f".*{files.PARTIAL}")})
