@@ -1,7 +1,8 @@
-"""3D Gaussian splats: encode frames, fit the Gaussians at test time, render them, and measure the result."""
+"""3D Gaussian splats: encode or load Gaussians, fit them at test time, render them, and measure the result."""
 
 from .encode import encode, encode_ready
 from .measures import damage, features, fingerprint, loss, reverted
+from .ply import load, load_ready
 from .ttt import render, ttt, ttt_ready
 
 __all__ = [
@@ -10,6 +11,8 @@ __all__ = [
     "encode_ready",
     "features",
     "fingerprint",
+    "load",
+    "load_ready",
     "loss",
     "render",
     "reverted",

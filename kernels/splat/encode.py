@@ -17,8 +17,10 @@ ENCODERS = ("depthsplat", "lift")
 SIZE_MAX = 4096
 LIFT_OPACITY = 0.9
 LIFT_SIGMA = 0.5  # of an encoder pixel's footprint
+DEPTHSPLAT_STRIDE = 32  # its coarsest features
 DEPTHSPLAT_NEEDS = (
-    "It needs a checkout of github.com/cvg/depthsplat and the checkpoint "
+    "It needs a checkout of github.com/cvg/depthsplat, with github.com/facebookresearch/dinov2 cloned inside it, "
+    "and the checkpoint "
     "depthsplat-gs-base-re10kdl3dv-448x768-randview2-6-f8ddd845.pth from huggingface.co/haofeixu/depthsplat. "
     "Pass `--set depthsplat_checkout=DIR --set depthsplat_checkpoint=FILE`, "
     "or choose the encoder that needs no weights with `--set encoder=lift`."
@@ -44,7 +46,7 @@ def encode(
     from .depthsplat import encode_depthsplat
 
     assert checkout and checkpoint
-    return encode_depthsplat(frames, [height, width], scale_max, checkout, checkpoint, device)
+    return encode_depthsplat(frames, [height, width], scale_max, Path(checkout), Path(checkpoint), device)
 
 
 def encode_ready(
@@ -59,10 +61,22 @@ def encode_ready(
     if not (isinstance(scale_max, int | float) and scale_max > 0):
         raise InputError(f"splat.encode: scale_max must be a positive number of metres, not {scale_max!r}")
     if encoder == "depthsplat":
-        for name, path, exists in (("checkout", checkout, Path.is_dir), ("checkpoint", checkpoint, Path.is_file)):
-            if not (path and exists(Path(path))):
-                cause = f"cannot find its {name} at {path}" if path else f"was given no {name}"
-                raise InputError(f'splat.encode: the encoder "depthsplat" {cause}. {DEPTHSPLAT_NEEDS}')
+        _depthsplat_ready(constants.get("size", []), checkout, checkpoint)
+
+
+def _depthsplat_ready(size: list[int], checkout: Path | None, checkpoint: Path | None) -> None:
+    where = 'splat.encode: the encoder "depthsplat"'
+    files = []
+    for name, path, exists in (("checkout", checkout, Path.is_dir), ("checkpoint", checkpoint, Path.is_file)):
+        if not (path and exists(Path(path))):
+            cause = f"cannot find its {name} at {path}" if path else f"was given no {name}"
+            raise InputError(f"{where} {cause}. {DEPTHSPLAT_NEEDS}")
+        files.append(Path(path))
+    if any(side % DEPTHSPLAT_STRIDE for side in size):
+        raise InputError(f"{where} needs a size in multiples of {DEPTHSPLAT_STRIDE}, not {size}")
+    from .depthsplat_checkout import load_network
+
+    load_network(*files)  # now, so that a wrong checkpoint is refused before it is locked
 
 
 def lift(frames: Frames, height: int, width: int, scale_max: float, device: Device) -> Gaussians:
