@@ -1,5 +1,7 @@
 """Errors that reach the user as a message, without a traceback."""
 
+from collections.abc import Sequence
+
 
 class CajuError(Exception):
     """The root of everything that caju-dsl refuses or fails to do. `fix` says how to go on."""
@@ -18,3 +20,11 @@ class RecordError(CajuError):
 
 class RunError(CajuError):
     """A value could not be computed. What was committed stays, and the run can resume."""
+
+
+class CheckFailedError(CajuError):
+    """A required check failed, and the run stops until an amendment supersedes it."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        fix = f"append an amendment with `supersede {names[0]} by NEW_CHECK`, then `caju-dsl amend` and `caju-dsl run`"
+        super().__init__(f"the run stops, because a required check failed: {', '.join(names)}", fix)

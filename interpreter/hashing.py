@@ -24,12 +24,18 @@ def of_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def python_source(source: bytes) -> bytes:
+    """Git may change line ends, which Python does not read."""
+    return source.replace(b"\r\n", b"\n")
+
+
 def files_under(folder: Path) -> list[Path]:
     """A folder's files in a fixed order, less the hidden ones and Python's caches."""
     return sorted(
         path
         for path in folder.rglob("*")
-        if path.is_file() and not any(part[0] == "." or part == "__pycache__" for part in path.relative_to(folder).parts)
+        if path.is_file()
+        and not any(part[0] == "." or part == "__pycache__" for part in path.relative_to(folder).parts)
     )
 
 

@@ -26,7 +26,9 @@ def find_protocol(file: Path | None) -> Path:
         return found[0] if len(found) == 1 else folder / DEFAULT_NAME
     if found:
         raise CajuError(f"there are several protocols here: {listed(path.name for path in found)}", "name one of them")
-    raise CajuError(f"there is no .proto file in {folder.resolve()}", "name one, or start a study with `caju-dsl init DIR`")
+    raise CajuError(
+        f"there is no .proto file in {folder.resolve()}", "name one, or start a study with `caju-dsl init DIR`"
+    )
 
 
 def read_text(path: Path) -> str:

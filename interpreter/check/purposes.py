@@ -28,7 +28,9 @@ def check_purposes(plan: Plan) -> Iterator[Diagnostic]:
     for target in plan.of_kind("predict", "policy"):
         reached = upstream(target.nodes, lambda node: () if node.op == "oracle" else node.args)
         choices = [node for node in reached if node.op == "choose"]
-        chosen_on = sources(choices, lambda node: node.op in ("verdict", "predict") or (node in fixed and node.op == "total"))
+        chosen_on = sources(
+            choices, lambda node: node.op in ("verdict", "predict") or (node in fixed and node.op == "total")
+        )
         learnt_on = filter(reads_truth, sources(target.nodes, lambda node: node in fixed or is_fit(node)))
         if name := _one_for(plan, cohorts_of([*chosen_on, *learnt_on]), "evaluation"):
             message = f"`{target.name}` is chosen or fitted on the evaluation cohort `{name}`"

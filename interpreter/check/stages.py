@@ -97,7 +97,9 @@ class _Timeline:
                 yield Diagnostic("cohort-misuse", span, message, "compare them on an engineering cohort")
             for served in [is_applied(use), *self._frozen_parts(use)]:
                 if served:
-                    self.applied.update({(served, name): span for name in use.cohort if (served, name) not in self.applied})
+                    self.applied.update(
+                        {(served, name): span for name in use.cohort if (served, name) not in self.applied}
+                    )
 
     def _frozen_parts(self, use: Use) -> list[Node]:
         """A frozen value that rows read is applied to them, whatever made it."""
@@ -124,7 +126,9 @@ class _Timeline:
         learning = [each for each in loose if each not in fixed and (is_fit(each) or each.op == "choose")]
         learnt = [*filter(reads_truth, sources([node], stop)), *sources(learning, stop)]
         if any(not self.relations.overlap([name], source["cohort"]) for source in learnt):
-            named = [plan.graph.names[each] for each in loose if each in plan.graph.names and _is_freezable(each, fixed)]
+            named = [
+                plan.graph.names[each] for each in loose if each in plan.graph.names and _is_freezable(each, fixed)
+            ]
             fix = f"put `freeze {named[-1]}` before" if named else "name the fit with `let`, and freeze it before"
             message = f"{noun} serves `{name}`, but its fit or choice is not frozen before that cohort is opened"
             yield Diagnostic(CODE, span, message, f"{fix} `open {name}`")

@@ -35,7 +35,9 @@ def _below(use: Use) -> Iterator[Use]:
     if is_fit(node):  # what a fit learns from is not a prediction
         for arg in node.args:
             collected = arg.op in COLLECTORS
-            yield from (Use(each, arg["cohort"] if collected else cohort, False) for each in (arg.args if collected else [arg]))
+            yield from (
+                Use(each, arg["cohort"] if collected else cohort, False) for each in (arg.args if collected else [arg])
+            )
         return
     if node.op in COLLECTORS:
         cohort, scored = node["cohort"], scored or reads_truth(node)
@@ -67,6 +69,8 @@ def marks(plan: Plan, relations: Relations, nodes: Iterable[Node]) -> list[str]:
     applied = ((is_applied(use), use.cohort) for use in uses(nodes, (), lambda use: bool(is_applied(use))))
     found = {
         "not deployable": any(node.op == "oracle" for node in upstream(nodes)),
-        "in-sample": any(node and in_sample(plan, relations, node, name) for node, cohort in applied for name in cohort),
+        "in-sample": any(
+            node and in_sample(plan, relations, node, name) for node, cohort in applied for name in cohort
+        ),
     }
     return [mark for mark, holds in found.items() if holds]

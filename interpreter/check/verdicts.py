@@ -110,7 +110,9 @@ class _Proof:
             return f"{self._name(node.args[0])}.{node['name']}"
         if node.op == "chosen":
             return self._name(node.args[0])
-        return str(node["name"] if node.op == "free" else self.plan.graph.names.get(node) or self.plan.source_of(node.span))
+        return str(
+            node["name"] if node.op == "free" else self.plan.graph.names.get(node) or self.plan.source_of(node.span)
+        )
 
     def _code(self, text: str) -> Any:
         return z3.RealVal(self.codes.setdefault(text, len(self.codes)))
@@ -151,7 +153,9 @@ class _Proof:
         if name in _ON_FLAGS:
             return _ON_FLAGS[name](*map(self._flag, args))
         if name == "if":
-            return z3.If(self._flag(args[0]), *map(self._flag if node.type.element == "flag" else self._number, args[1:]))
+            return z3.If(
+                self._flag(args[0]), *map(self._flag if node.type.element == "flag" else self._number, args[1:])
+            )
         return _ON_NUMBERS[name](*map(self._number, args))
 
     def _fields(self, contrast: Node) -> dict[str, Any]:

@@ -72,5 +72,7 @@ def _zip(context: Context, axis: str, values: list[Any]) -> Value:
         return build.stack(graph, axis, [as_node(value) for value in values])
     if len(set(map(len, values))) == 1:
         return [_zip(context, axis, list(items)) for items in zip(*values, strict=True)]
-    whole: list[Node] = [build.const(graph, literal(value, "a list whose length varies by arm"), "List") for value in values]
+    whole: list[Node] = [
+        build.const(graph, literal(value, "a list whose length varies by arm"), "List") for value in values
+    ]
     return build.stack(graph, axis, whole)

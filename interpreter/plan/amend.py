@@ -18,6 +18,10 @@ def declared_names(declaration: syntax.Declaration) -> list[syntax.Name]:
     return [declaration.name]
 
 
+def title_of(declaration: syntax.Declaration) -> str:
+    return declaration.kind if declaration.kind in ONE_OF_A_KIND else f"{declaration.kind} {declaration.name.text}"
+
+
 def _key(declaration: syntax.Declaration, name: syntax.Name) -> str:
     """Stages and the declarations that stand once have names of their own."""
     if declaration.kind in ONE_OF_A_KIND:

@@ -111,7 +111,9 @@ def under(graph: Graph, value: Node, policy: Policy) -> Node:
     if not policy.pure:
         expect(value, NUMERIC, "a policy that mixes arms")
     kind = graph.join([value, policy.weights], value.type.element if policy.pure else "number")
-    return graph.node("gather", [value, policy.weights], _without(kind, policy.axis), axis=policy.axis, pure=policy.pure)
+    return graph.node(
+        "gather", [value, policy.weights], _without(kind, policy.axis), axis=policy.axis, pure=policy.pure
+    )
 
 
 def chosen(graph: Graph, policy: Policy) -> Node:
@@ -171,5 +173,7 @@ def on(graph: Graph, name: str, value: Node, where: Node | None, cohorts: Cohort
     return graph.node("total", [collected], Type(None, collected.type.arms, element), name=name, **attrs)
 
 
-def field_of(graph: Graph, record: Node, name: str | int, element: str = "any", pixels: bool = False, **attrs: Any) -> Node:
+def field_of(
+    graph: Graph, record: Node, name: str | int, element: str = "any", pixels: bool = False, **attrs: Any
+) -> Node:
     return graph.node("get", [record], record.type._replace(element=element, pixels=pixels), name=name, **attrs)

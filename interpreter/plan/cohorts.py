@@ -41,7 +41,9 @@ def lower_split(context: Context, declaration: syntax.Split) -> None:
     split = Split(number, numpy, by, parts)
     purposes = [_purpose(context, part.purpose, parents) for part in declaration.parts]
     for part, purpose in zip(declaration.parts, purposes, strict=True):
-        context.plan.cohorts[part.name.text] = Cohort(part.name.text, part.name.span, purpose, parents, where, None, split)
+        context.plan.cohorts[part.name.text] = Cohort(
+            part.name.text, part.name.span, purpose, parents, where, None, split
+        )
 
 
 def _part(context: Context, part: syntax.Part, last: bool) -> Part:
@@ -78,7 +80,7 @@ def _purpose(context: Context, stated: syntax.Name | None, parents: Sequence[str
     for parent in parents:
         if (purpose := context.plan.cohorts[parent].purpose) not in (None, stated.text):
             message = f"a subset keeps its parent's purpose, and `{parent}` is {purpose}, not {stated.text}"
-            fix = "cohorts of different purposes must be disjoint: draw both from the units, or from a cohort with no purpose"
+            fix = "purposes do not overlap: draw both from the units, or from a cohort with no purpose"
             raise Mistake("cohort-misuse", message, fix, stated.span)
     return stated.text
 

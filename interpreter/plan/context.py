@@ -1,5 +1,6 @@
 """The state that every part of lowering shares."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ class Context(ABC):
         self.plan, self.graph, self.amended = plan, plan.graph, amended
         self.folder, self.overrides = folder, overrides
         self.diagnostics = list(amended.diagnostics)
-        self.overridden_texts: dict[str, str] = {}  # the param that each piece of text was set through
+        self.param_texts: dict[str, tuple[str, Sequence[Path]]] = {}  # whose text this is, and where it starts from
         self.in_oracle = False
         self._memo: dict[Hashable, Any] = {}
         self._open: dict[Hashable, str] = {}
@@ -118,7 +119,9 @@ class Context(ABC):
         text = literal(value, "a path")
         if not isinstance(text, str) or not text or "\0" in text:
             raise Mistake("type", f"a path must be text, but this is {text!r:.40}", 'write it in quotes: "data.csv"')
-        if (param := self.overridden_texts.get(text)) is None:
+        if text not in self.param_texts:
             return text, self.folder / text
+        param, folders = self.param_texts[text]
         self.plan.path_params.add(param.partition("[")[0])
-        return f"--set {param}", self.overrides.folder / Path(text).expanduser()
+        places = [folder / os.path.expanduser(text) for folder in folders]  # noqa: PTH111 - pathlib raises on ~unknown
+        return f"param {param}", next(filter(os.path.exists, places), places[0])

@@ -94,7 +94,9 @@ def _outside(context: Context, path: Value, *inside: str) -> str | None:
 def _file(context: Context, name: str, call: syntax.Call, scope: Locals) -> Value:
     def file(path: Value) -> Node:
         key = _outside(context, path)
-        return context.graph.node("file", (), Type(element="File"), file=key) if key else build.const(context.graph, None)
+        return (
+            context.graph.node("file", (), Type(element="File"), file=key) if key else build.const(context.graph, None)
+        )
 
     files: Value = map_leaves(_values(context, name, call, scope, "path")["path"], file, context.graph)
     return files

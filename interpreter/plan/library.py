@@ -52,7 +52,9 @@ class Library:
     def use(self, alias: str, path: str) -> None:
         file = PurePosixPath(path)
         if file.suffix != ".py" or self._read(str(file)) is None:
-            raise Mistake("unknown-name", f"there is no Python file `{path}`", "give its path from the protocol's folder")
+            raise Mistake(
+                "unknown-name", f"there is no Python file `{path}`", "give its path from the protocol's folder"
+            )
         module = file.stem.replace(".", "_")
         if module in sys.stdlib_module_names or self.modules.get(module, str(file)) != str(file):
             module = f"{module}_as_{alias}"
@@ -104,8 +106,7 @@ class Library:
         else:
             source = (self._folder / path).read_bytes() if (self._folder / path).is_file() else None
         if source is not None:
-            # Git may change line ends, which Python does not read.
-            self.sources[path] = source.replace(b"\r\n", b"\n")
+            self.sources[path] = hashing.python_source(source)
         return self.sources.get(path)
 
     def _register(self, module: str, folder: PurePosixPath) -> bool:

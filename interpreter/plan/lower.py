@@ -18,7 +18,7 @@ from .expressions import MAX_DEPTH, Expressions
 from .functions import FUNCTIONS, mark_prediction
 from .graph import ExpansionError, Node, Type
 from .library import NAMESPACES, Library
-from .model import Overrides, Plan, Target
+from .model import NOT_RUN, UNDETERMINED, Overrides, Plan, Target
 from .names import unknown_names
 from .policies import as_policy, lower_choice
 from .stages import lower_stage
@@ -26,11 +26,12 @@ from .values import Cohorts, DataAxis, Function, Module, Policy, Value, as_node,
 
 MAX_VALUE_NESTING = 32
 FRAMES_A_LEVEL = 12
-RESERVED_LABELS = ("UNDETERMINED", "NOT_RUN")
 _START = Span(0, 4)
 
 
-def lower(text: str, tree: syntax.File, folder: Path, overrides: Overrides, library: Library) -> tuple[Plan, list[Diagnostic]]:
+def lower(
+    text: str, tree: syntax.File, folder: Path, overrides: Overrides, library: Library
+) -> tuple[Plan, list[Diagnostic]]:
     """The plan holds all that could be lowered; it can be run only if there are no diagnostics."""
     plan = Plan(text, tree, library)
     lowering = _Lowering(plan, amended(tree), folder, overrides)
@@ -73,7 +74,9 @@ class _Lowering(Expressions):
         data = self.amended.by_name.get("<data>")
         with self.reporting(data.span if data else _START):
             if not isinstance(data, syntax.Data):
-                raise Mistake("type", "the protocol names no data", 'add a line such as: data table("items.csv") { ... }')
+                raise Mistake(
+                    "type", "the protocol names no data", 'add a line such as: data table("items.csv") { ... }'
+                )
             self.graph.layout = lower_layout(self, data)
         if not self.graph.layout.parents:
             return
@@ -89,7 +92,7 @@ class _Lowering(Expressions):
         tables = (each.body for each in self.amended.declarations if isinstance(each, syntax.Definition))
         labels = [clause.label for table in tables if isinstance(table, syntax.Clauses) for clause in table.clauses]
         for label in labels:
-            if label.text in RESERVED_LABELS:
+            if label.text in (UNDETERMINED, NOT_RUN):
                 message = f"`{label.text}` is kept for a verdict that cannot be reached"
                 self.diagnostics.append(Diagnostic("type", label.span, message, "choose another label"))
         return {label.text for label in labels}
@@ -113,7 +116,11 @@ class _Lowering(Expressions):
     def _instantiate_unused_verdicts(self) -> None:
         proven = {id(table) for table in self.plan.tables.values()}
         for each in self.amended.declarations:
-            if isinstance(each, syntax.Definition) and isinstance(each.body, syntax.Clauses) and id(each.body) not in proven:
+            if (
+                isinstance(each, syntax.Definition)
+                and isinstance(each.body, syntax.Clauses)
+                and id(each.body) not in proven
+            ):
                 free = {p.text: self.graph.node("free", (), Type(element="any"), name=p.text) for p in each.parameters}
                 try:
                     self.body(each, free)
@@ -143,7 +150,9 @@ class _Lowering(Expressions):
         if name in NAMESPACES:
             return Module(name)
         if name in FUNCTIONS or name in ("table", "bootstrap", "numpy", "rgbd"):
-            raise Mistake("type", f"`{name}` cannot stand here as a value", "call it where it belongs, or declare the name")
+            raise Mistake(
+                "type", f"`{name}` cannot stand here as a value", "call it where it belongs, or declare the name"
+            )
         raise AlreadyReported
 
     def _value(self, declaration: syntax.Declaration) -> Value:
@@ -196,22 +205,28 @@ class _Lowering(Expressions):
 
     def _param(self, name: str, default: Value) -> Value:
         last = self.overrides.last_amendment
-        if name not in self.overrides.texts or (last is not None and self.amended.revisions.get(name, 0) > last):
-            value = default
-        else:
+        replaced = last is not None and self.amended.revisions.get(name, 0) > last
+        value, folders = default, [self.folder]
+        if name in self.overrides.texts and not replaced:
             given = override_value(self.overrides.texts[name])
             self._check_override(name, given, default)
-            for index, text in enumerate(given if isinstance(given, list) else [given]):
-                if isinstance(text, str):
-                    self.overridden_texts[text] = f"{name}[{index}]" if isinstance(given, list) else name
             value = map_leaves(given, partial(build.const, self.graph), self.graph)
-        if all(leaf.op == "const" for leaf in leaves(contrasts.as_tree(self.graph, value))) and not isinstance(value, Policy):
-            self.plan.params[name] = literal(value, "a param")
+            folders = list(self.overrides.folders.get(name, [Path()]))
+        parts = leaves(contrasts.as_tree(self.graph, value))
+        if all(part.op == "const" for part in parts) and not isinstance(value, Policy):
+            self.plan.params[name] = plain = literal(value, "a param")
+            for index, text in enumerate(plain if isinstance(plain, list) else [plain]):
+                if isinstance(text, str):
+                    self.param_texts[text] = (f"{name}[{index}]" if isinstance(plain, list) else name, folders)
         return value
 
     def _check_override(self, name: str, given: Any, default: Value) -> None:
         element = default.type.element if isinstance(default, Node) else None
-        if element in ("number", "flag") and given is not None and build.const(self.graph, given).type.element != element:
+        if (
+            element in ("number", "flag")
+            and given is not None
+            and build.const(self.graph, given).type.element != element
+        ):
             message = f"--set {name}={self.overrides.texts[name]:.40} is not {describe(default)}"
             raise Mistake("type", message, "write a number, or true or false in small letters, as the default does")
 
@@ -240,7 +255,9 @@ class _Lowering(Expressions):
         if not isinstance(declaration, syntax.Definition):
             fix = "add: inference bootstrap(draws = 10000, seed = 1, level = 0.95)"
             raise Mistake("type", "a contrast needs the protocol's `inference`", fix)
-        return self.once("inference", "inference", declaration.span, partial(contrasts.lower_inference, self, declaration))
+        return self.once(
+            "inference", "inference", declaration.span, partial(contrasts.lower_inference, self, declaration)
+        )
 
     def _contrast(self, declaration: syntax.Contrast) -> Value:
         cohorts, value = self.cohorts(declaration.cohorts, {}), self.lower(declaration.value, {})

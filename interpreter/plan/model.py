@@ -16,12 +16,13 @@ from .signatures import Signature
 from .values import Tree, leaves, map_leaves
 
 FORMAL = ("selection", "evaluation")
+UNDETERMINED, NOT_RUN = "UNDETERMINED", "NOT_RUN"  # verdicts that no protocol may declare
 PURPOSES = ("engineering", "training", *FORMAL, "protected")
 
 
 class Overrides(NamedTuple):
     texts: Mapping[str, str] = {}  # as typed after --set
-    folder: Path = Path()  # what their relative paths start from
+    folders: Mapping[str, Sequence[Path]] = {}  # where a param's relative paths may start from; else the caller's
     last_amendment: int | None = None  # a param replaced after this amendment is no longer overridden
 
 
@@ -112,7 +113,7 @@ class Plan:
     title: str = ""
     data: Data | None = None
     params: dict[str, Any] = field(default_factory=dict)
-    path_params: set[str] = field(default_factory=set)  # overridden params that say where something lies
+    path_params: set[str] = field(default_factory=set)  # params that say where something lies
     cohorts: dict[str, Cohort] = field(default_factory=dict)  # each after its parents
     targets: dict[str, Target] = field(default_factory=dict)
     stages: list[Stage] = field(default_factory=list)

@@ -55,7 +55,9 @@ class Contrast:
 
 
 Tree: TypeAlias = "Node | list[Tree] | dict[str, Tree]"
-Value: TypeAlias = "Node | list[Any] | dict[str, Any] | Policy | ArmAxis | DataAxis | Cohorts | Function | Module | Contrast"
+Value: TypeAlias = (
+    "Node | list[Any] | dict[str, Any] | Policy | ArmAxis | DataAxis | Cohorts | Function | Module | Contrast"
+)
 
 _NOUNS = {
     list: "a list",

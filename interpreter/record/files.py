@@ -84,5 +84,7 @@ def _items(validator: Any, items: Any, instance: Any, schema: Any) -> Iterator[V
 def _validator(name: str, event: str | None) -> Any:
     schema = json.loads(files(__package__).joinpath("schemas", f"{name}.json").read_bytes())
     if event:  # trying each event's rule on each line would take most of the time of `status`
-        schema["allOf"] = [rule["then"] for rule in schema["allOf"] if rule["if"]["properties"]["event"]["const"] == event]
+        schema["allOf"] = [
+            rule["then"] for rule in schema["allOf"] if rule["if"]["properties"]["event"]["const"] == event
+        ]
     return validators.extend(Draft202012Validator, {"items": _items})(schema)  # type: ignore[no-untyped-call]

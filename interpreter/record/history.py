@@ -1,7 +1,7 @@
 """What the ledger's events add up to."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..plan.model import FORMAL
@@ -11,8 +11,12 @@ from .files import Json
 BINDING = ("plan", "code", "sources", "files", "data", "generated", "cohorts")
 
 
+def work_name(outcome: Json) -> str:
+    return f"{outcome['kind']} {outcome['name']}"
+
+
 class History:
-    """Work is filed under its key, a hash of all that it depends on; what an amendment voids just stops being asked for."""
+    """Work is filed under a hash of all that it depends on, so what an amendment voids is just no longer asked for."""
 
     def __init__(self, lock: Json, locked_text: str, audits: Mapping[int, Json]) -> None:
         self.lock, self.text, self._audits = lock, locked_text, audits
@@ -24,6 +28,8 @@ class History:
         self.frozen: dict[str, str] = {}
         self.outcomes: dict[str, Json] = {}
         self.failures: list[Json] = []
+        self.before_deviation: dict[int, list[Json]] = {}  # the outcomes as they stood then
+        self._latest: dict[str, Json] = {}
         self.stages: dict[str, str] = {}
         self.opened: dict[str, str] = {}  # each seen unit's purpose when it was first opened
         self.formal_open: Json | None = None
@@ -35,7 +41,7 @@ class History:
             case "lock" | "locate":
                 self.location = event["location"]
             case "amend":
-                self._amend(self._audits[event["number"]])
+                self._amend([self._audits[entry["number"]] for entry in event["audits"]])
             case "seal":
                 for entry in event["predictions"].values():
                     self.seals[entry["key"]].append((event, entry["file"]))
@@ -47,14 +53,22 @@ class History:
                 self._open(event)
             case "outcome":
                 self.outcomes.update({result["key"]: result for result in event["results"]})
-                self.failures += [each for each in event["results"] if (each["kind"], each["value"]) == ("check", "failed")]
+                self._latest.update({work_name(result): result for result in event["results"]})
+                self.failures += [
+                    each for each in event["results"] if (each["kind"], each["value"]) == ("check", "failed")
+                ]
             case "stage":
                 self.stages[event["key"]] = event["status"]
 
-    def _amend(self, audit: Json) -> None:
-        self.amendments.append(audit)
-        self.text += "" if audit["before_lock"] else audit["text"]
-        self.binding = self.binding | audit["changed"]
+    def _amend(self, audits: Sequence[Json]) -> None:
+        if self._latest and (deviations := [audit["number"] for audit in audits if audit["kind"] == "deviation"]):
+            self.before_deviation[deviations[0]] = list(self._latest.values())
+        for audit in audits:
+            self.amendments.append(audit)
+            self.text += "" if audit["before_lock"] else audit["text"]
+            self.binding = self.binding | audit["changed"]
+            for work in audit["voided"]:
+                self._latest.pop(work, None)
         self.stored.update(self.binding["sources"].values())
 
     def _open(self, event: Json) -> None:
@@ -63,6 +77,11 @@ class History:
             self.opened = dict.fromkeys(cohort["members"], cohort["purpose"]) | self.opened
             if cohort["purpose"] in FORMAL:
                 self.formal_open = self.formal_open or event
+
+    def barred(self, cohort: Json) -> list[str]:
+        """The members of a selection or evaluation cohort whose truth was seen for another purpose."""
+        purpose = cohort["purpose"]
+        return [unit for unit in cohort["members"] if purpose in FORMAL and self.opened.get(unit, purpose) != purpose]
 
     def of(self, kind: str) -> list[Json]:
         return [event for event in self.events if event["event"] == kind]

@@ -27,6 +27,11 @@ def is_locked(folder: Path) -> bool:
     return any((folder / name).exists() for name in signs)
 
 
+def require_locked(folder: Path) -> None:
+    if not is_locked(folder):
+        raise CajuError(f"there is no record in {folder}", "start one with `caju-dsl lock` or `caju-dsl run`")
+
+
 @contextmanager
 def held(folder: Path) -> Iterator[None]:
     """The operating system frees this lock when its holder dies, so a crash never leaves it stale."""
@@ -37,21 +42,25 @@ def held(folder: Path) -> Iterator[None]:
     try:
         lock.acquire()
     except Timeout:
-        raise CajuError(f"another run is using {folder}", "wait for it to end; `caju-dsl status` shows how far it is") from None
+        raise CajuError(
+            f"another run is using {folder}", "wait for it to end; `caju-dsl status` shows how far it is"
+        ) from None
     try:
         yield
     finally:
         lock.release()
 
 
-def create(folder: Path, lock: Json, text: str, audits: Sequence[Json], sources: Mapping[str, bytes], **noted: Any) -> None:
+def create(
+    folder: Path, lock: Json, text: str, audits: Sequence[Json], sources: Mapping[str, bytes], **noted: Any
+) -> None:
     for source in sources.values():
         Store(folder).put(source)
     files.write(folder / TEXT, text.encode())
     files.write(folder / LOCK, data := files.pretty(lock))
     events = [ledger.chained(None, "lock", {"digest": hashing.of_bytes(data), **noted})]
-    for audit in audits:
-        events.append(ledger.chained(events[-1], "amend", _write_audit(folder, audit)))
+    if audits:
+        events.append(ledger.chained(events[-1], "amend", {"audits": [_write_audit(folder, each) for each in audits]}))
     files.write(folder / ledger.NAME, ledger.lines(events))
 
 
@@ -70,17 +79,16 @@ def _checked(path: Path, digest: str, holder: str) -> bytes:
 class Record:
     def __init__(self, folder: Path) -> None:
         self.folder, self.store, self._appending = folder, Store(folder), Lock()
-        if not is_locked(folder):
-            raise CajuError(f"there is no record in {folder}", "start one with `caju-dsl lock` or `caju-dsl run`")
+        require_locked(folder)
         events, self.torn = ledger.read(folder / ledger.NAME)
         self._end = len(ledger.lines(events))
         self.digest: str = events[0]["digest"]
         self.lock = files.parse(_checked(folder / LOCK, self.digest, ledger.NAME), "lock", folder / LOCK)
         self.locked_text = _checked(folder / TEXT, self.lock["text"], LOCK).decode()
         self.audits: dict[int, Json] = {}
-        for event in (event for event in events if event["event"] == "amend"):
-            path = audit_path(folder, event["number"])
-            self.audits[event["number"]] = files.parse(_checked(path, event["digest"], ledger.NAME), "amendment", path)
+        for entry in (entry for event in events if event["event"] == "amend" for entry in event["audits"]):
+            path = audit_path(folder, entry["number"])
+            self.audits[entry["number"]] = files.parse(_checked(path, entry["digest"], ledger.NAME), "amendment", path)
         self.history = self.blank_history()
         for event in events:
             try:
@@ -105,9 +113,10 @@ class Record:
             self.history.add(entry)
         return entry
 
-    def amend(self, audit: Json) -> None:
-        self.audits[audit["number"]] = audit
-        self.log("amend", **_write_audit(self.folder, audit))
+    def amend(self, audits: Sequence[Json]) -> None:
+        """One event for all the blocks, so that a crash records all or none."""
+        self.audits.update({audit["number"]: audit for audit in audits})
+        self.log("amend", audits=[_write_audit(self.folder, audit) for audit in audits])
 
     def recover(self) -> Json | None:
         """Note a torn last line and clear away what a crash left unlogged. The folder must be held."""
@@ -115,7 +124,9 @@ class Record:
             seen = files.parse(files.read(self.folder / INTEGRITY), "integrity", INTEGRITY)["ledger"]["events"]
             if seen > len(self.history.events) + 1:
                 raise CajuError(f"{self.folder / ledger.NAME} has lost lines: {INTEGRITY} counts {seen}", files.RESTORE)
-        noted = self.log("recover", dropped_bytes=len(self.torn), digest=hashing.of_bytes(self.torn)) if self.torn else None
+        noted = (
+            self.log("recover", dropped_bytes=len(self.torn), digest=hashing.of_bytes(self.torn)) if self.torn else None
+        )
         self.torn = b""
         for path in self.unlogged():
             path.unlink()

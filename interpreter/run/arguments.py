@@ -14,6 +14,10 @@ from ..record.codec import record_array
 from .table import Table, pack
 
 
+class FileMissingError(RecordError):
+    """A file that the plan names is absent, or is not the locked one."""
+
+
 @dataclass(frozen=True)
 class OutsideFile:
     path: Path
@@ -24,12 +28,11 @@ class OutsideFile:
             raise RunError(f"{self.path} is a folder, so it has no text", "annotate the kernel's parameter as `Path`")
         data = self.path.read_bytes()
         if hashing.of_bytes(data) != self.digest:
-            raise RecordError(f"{self.path} has changed since it was locked", "restore it, or append an amendment")
+            raise FileMissingError(f"{self.path} has changed since it was locked", "restore it, or append an amendment")
         try:
             return data.decode("utf-8-sig")
         except UnicodeDecodeError:
             raise RunError(f"{self.path} is not UTF-8 text", "annotate the kernel's parameter as `Path`") from None
-
 
 
 def fill(template: Any, leaf: Callable[[int], Any]) -> Any:
@@ -87,7 +90,9 @@ def as_column(result: Any, rows: int) -> Masked:
     values = result if isinstance(result, list | tuple) else np.asarray(result)
     if (isinstance(values, np.ndarray) and not values.ndim) or len(values) != rows:
         found = f"{len(values):,} values" if np.iterable(values) else f"one {type(result).__name__}"
-        raise OperandError(f"it was given {rows:,} rows and returned {found}; to be called row by row, use @kernel(cell=True)")
+        raise OperandError(
+            f"it was given {rows:,} rows and returned {found}; to be called row by row, use @kernel(cell=True)"
+        )
     if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
         values = values.copy()  # the kernel may reuse its buffer
         return values, finite(values)

@@ -13,7 +13,7 @@ from .reduce import selection
 from .table import Table, make, spread
 
 TIE_DECIMALS = 12
-SAME_CELLS = "arms are compared on the same cells: fill the gaps with default(x, value), or leave those cells out for every arm with `where`"
+SAME_CELLS = "fill the gaps with default(x, value), or leave those cells out for every arm with `where`"
 Names = Mapping[str, Sequence[str]]
 
 
@@ -94,7 +94,9 @@ def same_cells(node: Node, tables: list[Table], block: Block, names: Names) -> T
     return Table(block.unit, (), np.ones(block.size(block.unit), bool))
 
 
-def _refuse_gaps(lacking: Array, table: Table, axis: str, block: Block, names: Names, compared: Array | None = None) -> None:
+def _refuse_gaps(
+    lacking: Array, table: Table, axis: str, block: Block, names: Names, compared: Array | None = None
+) -> None:
     arms = np.arange(len(names[axis])) if compared is None else np.flatnonzero(compared)
     lacking = np.moveaxis(lacking, [table.arms.index(axis), table.cell_dim], [0, 1])[arms]
     uneven = lacking & ~lacking.all(0)

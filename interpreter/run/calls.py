@@ -36,13 +36,17 @@ class Tally:
 
 
 class _Call:
-    def __init__(self, node: Node, tables: list[Table], block: Block, kernels: Kernels, device: Device, tally: Tally) -> None:
+    def __init__(
+        self, node: Node, tables: list[Table], block: Block, kernels: Kernels, device: Device, tally: Tally
+    ) -> None:
         self.node, self.block, self.kernels, self.device, self.tally = node, block, kernels, device, tally
         self.name, self.axis = node["kernel"], node.type.axis
         self.signature = kernels.signatures[self.name]
         self.templates = dict(node["arguments"])
         self.tables = [
-            table.take(block.owners(self.axis, table.axis)) if self.axis and table.axis not in (None, self.axis) else table
+            table.take(block.owners(self.axis, table.axis))
+            if self.axis and table.axis not in (None, self.axis)
+            else table
             for table in tables
         ]
         sizes = {axis: size for table in tables for axis, size in zip(table.arms, table.values.shape, strict=False)}
@@ -53,7 +57,9 @@ class _Call:
     def run(self) -> Table:
         cells = self.block.size(self.axis)
         if self.axis and self.node["mode"] == "rows":
-            parts = {arm: part for group in self._groups() for arm, part in zip(group, self._by_rows(group), strict=True)}
+            parts = {
+                arm: part for group in self._groups() for arm, part in zip(group, self._by_rows(group), strict=True)
+            }
             whole = concatenate([Table(self.axis, (), *parts[arm]) for arm in np.ndindex(self.shape)])
             return whole.change(lambda array: array.reshape(*self.shape, cells, *array.shape[1:]), arms=self.arms)
         results: dict[tuple[Arm, int], Any] = {}
@@ -114,7 +120,9 @@ class _Call:
         scalars = [index for index in columns if columns[index].ndim == 1]
         if self.signature.metric and not all(self.tables[i].known[(*self._own(i, group[0]), cell)] for i in scalars):
             return [None] * len(group)
-        values = {i: each[cell].item() if i in scalars and each.dtype != object else each[cell] for i, each in columns.items()}
+        values = {
+            i: each[cell].item() if i in scalars and each.dtype != object else each[cell] for i, each in columns.items()
+        }
         return self._invoke(group, values, stack=False, place=lambda: self.block.describe(str(self.axis), cell))
 
     def _by_rows(self, group: list[Arm]) -> list[Masked]:
@@ -155,7 +163,9 @@ class _Call:
                     return value.path if name in self.paths else value.text()
                 return value
 
-            return stacked(self.templates[name], leaf, given.__contains__) if stack else fill(self.templates[name], leaf)
+            return (
+                stacked(self.templates[name], leaf, given.__contains__) if stack else fill(self.templates[name], leaf)
+            )
 
         sweep = self.signature.sweep if self.signature.sweep in self.templates else None
         arguments = {name: argument(name, group[0]) for name in self.templates if name != sweep}
@@ -176,7 +186,9 @@ class _Call:
             raise self.kernels.failure(self.name, " for ".join(filter(None, [where, arms])), error) from None
         if len(results) != len(group):
             raise RunError(f"`{self.name}` returned {len(results)} results for {len(group)} swept values")
-        for arm, seconds in zip(group, noted or [(time.perf_counter() - start) / len(group)] * len(group), strict=False):
+        for arm, seconds in zip(
+            group, noted or [(time.perf_counter() - start) / len(group)] * len(group), strict=False
+        ):
             self.tally.spend(self.name, describe_arms(self.arms, arm, self.kernels.arms), seconds, cells)
         return results
 

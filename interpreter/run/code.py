@@ -1,5 +1,6 @@
 """Loads kernels. The user's modules are imported from the very bytes that were hashed."""
 
+import errno
 import importlib
 import linecache
 import sys
@@ -63,7 +64,9 @@ class Kernels:
             function = getattr(importlib.import_module(signature.module), signature.function)
             leading = [p.name for p in signature.parameters if p.positional_only and p.name in arguments]
             keywords = {key: value for key, value in arguments.items() if key not in leading}
-            return function(*(arguments[key] for key in leading), **keywords, **({"device": device} if signature.gpu else {}))
+            return function(
+                *(arguments[key] for key in leading), **keywords, **({"device": device} if signature.gpu else {})
+            )
 
     def failure(self, name: str, place: str, error: BaseException) -> CajuError:
         """An exception inside a kernel, in the user's terms."""
@@ -72,12 +75,16 @@ class Kernels:
         where = f"`{name}` failed" + (f" on {place}" if place else "")
         if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
             return RunError(f"{where}: out of memory. {error}", RETRY)
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return RunError(f"{where}: {error}", "nothing is lost: free some space, and run again")
         if isinstance(error, InputError):
             return RunError(f"{where}: {error}")
         frames = traceback.extract_tb(error.__traceback__)
         own = {str(self.folder / path) for path in self.sources}
         shown = [frame for frame in frames if frame.filename in own][-8:] or frames[-1:]
-        lines = "".join(f"\n  {frame.filename}, line {frame.lineno}, in {frame.name}\n    {frame.line}" for frame in shown)
+        lines = "".join(
+            f"\n  {frame.filename}, line {frame.lineno}, in {frame.name}\n    {frame.line}" for frame in shown
+        )
         return RunError(f"{where}: {type(error).__name__}: {error}{lines}", AMEND)
 
     @contextmanager
@@ -111,7 +118,12 @@ class _Finder(MetaPathFinder, Loader):
     def exec_module(self, module: ModuleType) -> None:
         if file := self._kernels.modules.get(module.__name__):
             source, module.__file__ = self._kernels.sources[file], str(self._kernels.folder / file)
-            linecache.cache[module.__file__] = (len(source), None, decode_source(source).splitlines(True), module.__file__)
+            linecache.cache[module.__file__] = (
+                len(source),
+                None,
+                decode_source(source).splitlines(True),
+                module.__file__,
+            )
             exec(compile(source, module.__file__, "exec", dont_inherit=True), vars(module))
 
 

@@ -128,7 +128,9 @@ def _get(record: Table, name: str | int) -> Table:
     values = record.values
     if values.dtype.names and name in values.dtype.names:
         found = values[name]
-        found, valid = pack(found.ravel().tolist(), found.shape) if found.dtype == object else (found, operations.finite(found))
+        found, valid = (
+            pack(found.ravel().tolist(), found.shape) if found.dtype == object else (found, operations.finite(found))
+        )
         known = record.known.reshape(*values.shape, *[1] * (found.ndim - values.ndim))
         return make(record.axis, record.arms, found, operations.both(valid, known))
     if isinstance(name, int) and record.payload and name < record.payload[0]:

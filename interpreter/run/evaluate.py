@@ -19,7 +19,7 @@ from ..plan.graph import COLLECTORS, Node, lineage, upstream
 from ..plan.model import Plan, Statement, fitted_parts
 from ..plan.operations import OperandError
 from . import resample
-from .arguments import OutsideFile, column, fill
+from .arguments import FileMissingError, OutsideFile, column, fill
 from .block import Block
 from .calls import Tally
 from .compute import NodeError, apply, skipped
@@ -46,7 +46,9 @@ class Due:
             if statement.verb == "freeze":
                 self.frozen.update(fitted_parts(target.nodes))
             elif statement.verb == "seal":
-                self.seals.setdefault(target.name, np.zeros_like(world.gate.opened))[world.units(statement.cohort)] = True
+                self.seals.setdefault(target.name, np.zeros_like(world.gate.opened))[world.units(statement.cohort)] = (
+                    True
+                )
 
 
 @dataclass(frozen=True)
@@ -177,7 +179,9 @@ class Evaluator:
 
     def _one(self, node: Node) -> Table:
         if node.op == "file":
-            return single(OutsideFile(self.world.plan.files[node["file"]].resolve(), self.world.files[node["file"]]))
+            if not (path := self.world.plan.files[node["file"]]).exists():
+                raise FileMissingError(f"{path} is not here")
+            return single(OutsideFile(path.resolve(), self.world.files[node["file"]]))
         if node.op == "cells":
             return self._cells(node)
         tally = Tally()
@@ -207,7 +211,9 @@ class Evaluator:
         done, total = 0, len(self.world.units(cohort))
         for one in planned:
             lanes = workers.lanes(one.steps, workers.device(one.steps))
-            for block, tables, tally in in_order(partial(self._run, one), self.world.gate.index.chunks(one.units), lanes):
+            for block, tables, tally in in_order(
+                partial(self._run, one), self.world.gate.index.chunks(one.units), lanes
+            ):
                 for node, table in zip(nodes, tables, strict=True):
                     parts[node].append((block.cells[node["axis"]], table))
                 for step, dropped in tally.dropped.items():
@@ -248,7 +254,9 @@ class Evaluator:
         def load(arm: dict[str, int], cell: int) -> Any:
             cell = range(len(owners))[cell]
             tables, first = unit_tables(int(owners[cell])), int(np.searchsorted(owners, owners[cell]))
-            return fill(node["template"], lambda i: column(tables[i], tuple(arm[a] for a in tables[i].arms))[cell - first])
+            return fill(
+                node["template"], lambda i: column(tables[i], tuple(arm[a] for a in tables[i].arms))[cell - first]
+            )
 
         shape = tuple(len(self.world.plan.graph.arms[name]) for name in node.type.arms)
         units = block.ids[block.unit][owners].tolist()

@@ -69,9 +69,18 @@ class Gate:
         return data
 
     def read_all(self) -> None:
-        for file in self.source.files:
-            if file.name not in self.digests:
+        for file in self.read_present()[:1]:
+            self.read(file)
+
+    def read_present(self) -> list[DataFile]:
+        """Check the files that are here, and give those that are not."""
+        absent = []
+        for file in (file for file in self.source.files if file.name not in self.digests):
+            try:
                 self.read(file)
+            except DataMissingError:
+                absent.append(file)
+        return absent
 
     def field(self, node: Node) -> Field:
         return next(each for each in self._layout.fields if (each.axis, each.name) == (node.type.axis, node["name"]))

@@ -19,6 +19,7 @@ from ..record.files import Json
 from ..record.history import History
 from ..record.record import Record
 from ..record.store import Store
+from .arguments import FileMissingError
 from .block import Block, Index
 from .keys import Keys
 from .table import Table, merge
@@ -27,7 +28,10 @@ CACHED_FILES = 24
 
 
 def encode(tables: Sequence[Table]) -> bytes:
-    plain = [{"axis": t.axis, "arms": t.arms, "values": t.values, "valid": None if t.known.all() else t.valid} for t in tables]
+    plain = [
+        {"axis": t.axis, "arms": t.arms, "values": t.values, "valid": None if t.known.all() else t.valid}
+        for t in tables
+    ]
     return codec.encode(plain)
 
 
@@ -83,6 +87,8 @@ class Kept:
     def recalled(self, node: Node, block: Block) -> Table:
         """What another run sealed last under the same name, for the same units."""
         folder, name = self._plan.files[node["file"]].parent, node["name"]
+        if not folder.is_dir():
+            raise FileMissingError(f"the other run, {folder}, is not here")
         other = self._others.get(node["file"]) or self._others.setdefault(node["file"], Record(folder))
         lacking, parts = set(block.ids[block.unit].tolist()), []
         for event in reversed(other.history.of("seal")):

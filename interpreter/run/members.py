@@ -35,7 +35,9 @@ def resolve(plan: Plan, gate: Gate, kernels: Kernels) -> Members:
         if not table.known.all():
             unknown = listed(gate.index.ids[units[~table.known]])
             fix = "fill in the data, or say what a missing value means with default(x, value)"
-            raise CajuError(f"`{plan.source_of(node.span)}` is missing for {unit} {unknown}, so `{cohort.name}` is undefined", fix)
+            raise CajuError(
+                f"`{plan.source_of(node.span)}` is missing for {unit} {unknown}, so `{cohort.name}` is undefined", fix
+            )
         return table.values
 
     for cohort in plan.cohorts.values():
@@ -75,7 +77,9 @@ def _deal(split: Split, units: Indices, groups: Array | None, unit: str) -> Memb
     for group, hand in hands:
         ends = np.cumsum(_sizes(split, len(hand)))
         if ends[-1] > len(hand):
-            wanted = " + ".join(f"{part.name} {size}" for part, size in zip(split.parts, _sizes(split, len(hand)), strict=True) if size)
+            wanted = " + ".join(
+                f"{part.name} {size}" for part, size in zip(split.parts, _sizes(split, len(hand)), strict=True) if size
+            )
             message = f"too few {unit}s: the split needs {ends[-1]} ({wanted}), and there are {len(hand)}{group}"
             raise CajuError(message, "add data, or make the parts smaller (with --set, if their sizes are params)")
         for part, cards in zip(split.parts, np.split(hand, ends), strict=False):
@@ -111,6 +115,7 @@ def _check(plan: Plan, members: Members, gate: Gate) -> None:
             for other in (cohorts[each] for each in np.unique(owner[units]) if each >= 0):
                 if other.purpose != cohort.purpose:
                     shared = listed(gate.index.ids[np.intersect1d(units, members[other.name])])
-                    message = f"cohort-misuse: `{other.name}` ({other.purpose}) and `{cohort.name}` ({cohort.purpose}) share {shared}"
+                    pair = f"`{other.name}` ({other.purpose}) and `{cohort.name}` ({cohort.purpose})"
+                    message = f"cohort-misuse: {pair} share {shared}"
                     raise CajuError(message, "cohorts of different purposes must be disjoint")
             owner[units] = index

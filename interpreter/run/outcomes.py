@@ -12,14 +12,13 @@ from ..errors import RunError
 from ..plan.actions import arm_name
 from ..plan.contrasts import fields_of
 from ..plan.graph import Node, upstream
-from ..plan.model import Target
+from ..plan.model import NOT_RUN, UNDETERMINED, Target
 from ..plan.operations import COMPARISONS, LOGIC
 from ..plan.values import Tree
 from ..record.files import Json
 from .evaluate import Evaluator
 from .table import Table
 
-UNDETERMINED, NOT_RUN = "UNDETERMINED", "NOT_RUN"
 MAX_POINTS = 500
 MAX_REASONS = 60
 
@@ -53,7 +52,9 @@ class _Words:
         (node,) = target.nodes
         table = self.evaluator.value(node)
         if target.kind == "check":
-            return "not run" if table.skipped else "passed" if table.item() is True else "failed", {"tests": self._tests(node)}
+            return "not run" if table.skipped else "passed" if table.item() is True else "failed", {
+                "tests": self._tests(node)
+            }
         if target.kind == "verdict":
             return self._plain(node), {"tables": self._tables(node)}
         if table.skipped:
@@ -67,7 +68,9 @@ class _Words:
     def _contrast(self, node: Node, estimate: Json) -> tuple[Json, Json]:
         points = np.sort(estimate.get("points", []))
         shown = points[np.linspace(0, len(points) - 1, min(len(points), MAX_POINTS)).round().astype(int)]
-        fields = {name: estimate[name] for name in fields_of(node)} | {"degenerate": estimate["low"] == estimate["high"]}
+        fields = {name: estimate[name] for name in fields_of(node)} | {
+            "degenerate": estimate["low"] == estimate["high"]
+        }
         return fields, {"cohort": list(node["cohort"]), "level": node["level"], "points": shown.tolist()}
 
     def _names(self, axis: str) -> Sequence[str]:
@@ -98,17 +101,22 @@ class _Words:
         axes = sorted(table.arms, key=[*self.plan.graph.groupings, *self.plan.graph.arms].index)
         return self._along(table, axes, {}, UNDETERMINED if node.type.element == "label" else None, name)
 
-    def _along(self, table: Table, axes: Sequence[str], index: Mapping[str, int], missing: str | None, name: str) -> Any:
+    def _along(
+        self, table: Table, axes: Sequence[str], index: Mapping[str, int], missing: str | None, name: str
+    ) -> Any:
         if not axes:
             value = table.item(*(index[axis] for axis in table.arms))
             return missing if value is None else _json(value, name)
         return {
-            arm: self._along(table, axes[1:], {**index, axes[0]: i}, missing, name) for i, arm in enumerate(self._names(axes[0]))
+            arm: self._along(table, axes[1:], {**index, axes[0]: i}, missing, name)
+            for i, arm in enumerate(self._names(axes[0]))
         }
 
     def _tables(self, root: Node) -> list[Json]:
         """Each verdict table that the answer went through, the outermost first."""
-        evaluated = upstream([root], lambda node: node.args if node.op in ("map", "verdict") and self._was_computed(node) else ())
+        evaluated = upstream(
+            [root], lambda node: node.args if node.op in ("map", "verdict") and self._was_computed(node) else ()
+        )
         tables = []
         for node in reversed([node for node in evaluated if node.op == "verdict" and self._was_computed(node)]):
             clauses = [
@@ -127,7 +135,9 @@ class _Words:
         """The comparisons that a condition is made of, each with the values on its two sides."""
 
         def parts(node: Node) -> Sequence[Node]:
-            joins = (node.op == "map" and node["name"] in LOGIC) or (node.op == "fold" and node["name"] in ("any", "all"))
+            joins = (node.op == "map" and node["name"] in LOGIC) or (
+                node.op == "fold" and node["name"] in ("any", "all")
+            )
             negates_a_test = joins and node["name"] == "not" and _is_comparison(node.args[0])
             return node.args if joins and not negates_a_test and self._was_computed(node) else ()
 
@@ -138,7 +148,11 @@ class _Words:
             compared = node.args[0] if node.op == "map" and node["name"] == "not" else node
             if _is_comparison(compared) and self._was_computed(compared):
                 sign = compared["name"] if compared is node else f"not {compared['name']}"
-                test |= {"left": self._plain(compared.args[0]), "sign": sign.replace("not ==", "!="), "right": self._plain(compared.args[1])}
+                test |= {
+                    "left": self._plain(compared.args[0]),
+                    "sign": sign.replace("not ==", "!="),
+                    "right": self._plain(compared.args[1]),
+                }
             tests.append(test)
         return tests
 
@@ -164,4 +178,6 @@ def _json(value: Any, name: str) -> Any:
         return {str(key): _json(item, name) for key, item in fields.items()}
     if isinstance(value, list | tuple):
         return [_json(item, name) for item in value]
-    raise RunError(f"`{name}` is a {type(value).__name__}, which results cannot hold", "report numbers, text, lists or records")
+    raise RunError(
+        f"`{name}` is a {type(value).__name__}, which results cannot hold", "report numbers, text, lists or records"
+    )

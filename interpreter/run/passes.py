@@ -31,7 +31,11 @@ class Pass:
         return [node for node in self.loaded if node.op == "field"]
 
     def job(self, block: Block, constants: Mapping[Node, Table], gate: Gate, kept: Kept, device: Device) -> Job:
-        loaders: dict[str, Callable[[Node, Block], Table]] = {"field": gate.serve, "predict": kept.sealed, "recall": kept.recalled}
+        loaders: dict[str, Callable[[Node, Block], Table]] = {
+            "field": gate.serve,
+            "predict": kept.sealed,
+            "recall": kept.recalled,
+        }
         leaves = {node: loaders[node.op](node, block) for node in self.loaded}
         return Job(self.steps, leaves | {node: constants[node] for node in self.constants}, self.targets, block, device)
 
@@ -47,7 +51,9 @@ def passes(targets: Sequence[Node], units: Indices, kept: Kept) -> Iterator[Pass
         pattern = sealed[:, int(remaining.argmax())]
         alike = (sealed == pattern[:, None]).all(0)
         remaining &= ~alike
-        yield _pass(targets, own, units[alike], {name for name, is_sealed in zip(names, pattern, strict=True) if is_sealed})
+        yield _pass(
+            targets, own, units[alike], {name for name, is_sealed in zip(names, pattern, strict=True) if is_sealed}
+        )
 
 
 def _pass(targets: Sequence[Node], own: set[Node], units: Indices, sealed: set[str]) -> Pass:

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 
 from ..plan.model import Plan, Stage, Target, fitted_parts
 from ..record.files import Json
-from ..record.history import History
+from ..record.history import History, work_name
 from .keys import Keys
 
 EVALUATING = ("require", "decide", "report")
 
 
 class Progress:
-    def __init__(self, plan: Plan, history: History) -> None:
-        self.plan, self.history, self.keys = plan, history, Keys(plan, history.binding)
+    def __init__(self, plan: Plan, history: History, binding: Json | None = None) -> None:
+        """`binding` is that of an amendment that is not yet recorded."""
+        self.plan, self.history, self.keys = plan, history, Keys(plan, binding or history.binding)
         self._stage_keys = {stage: self.keys.stage(stage) for stage in plan.stages}
 
     def stage(self, stage: Stage) -> str:
@@ -62,10 +63,16 @@ class Progress:
     def done(self) -> dict[str, str]:
         """All finished work that holds under the present plan, in words by key."""
         history, keys = self.history, self.keys
-        work = {each["key"]: f"{each['kind']} {name}" for name, each in self.outcomes().items()}
-        work |= {key: f"seal {t.name}" for t in self.plan.of_kind("predict") if history.seals.get(key := keys.target(t))}
+        work = {each["key"]: work_name(each) for each in self.outcomes().values()}
+        work |= {
+            key: f"seal {t.name}" for t in self.plan.of_kind("predict") if history.seals.get(key := keys.target(t))
+        }
         for target in (target for statement in self.plan.statements("freeze") for target in statement.targets):
-            work |= {key: f"freeze {target.name}" for n in fitted_parts(target.nodes) if (key := keys.node(n)) in history.frozen}
+            work |= {
+                key: f"freeze {target.name}"
+                for n in fitted_parts(target.nodes)
+                if (key := keys.node(n)) in history.frozen
+            }
         return work
 
     def stored(self) -> set[str]:

@@ -39,8 +39,12 @@ def per_axis(node: Node, tables: list[Table], block: Block, dropped: dict[str, i
         flat = (*lead, block.size(inner), int(np.prod(value.payload)))
         values, used = values.reshape(flat), None if used is None else used.reshape(flat)
     if name in ("median", "quantile"):
-        owners = np.broadcast_to(block.owners(inner, outer).reshape(-1, *[1] * bool(value.payload)), values.shape[len(lead) :])
-        return make(outer, value.arms, *_quantiles(values, used, lead, owners, block.size(outer), node.attrs.get("q", 0.5)))
+        owners = np.broadcast_to(
+            block.owners(inner, outer).reshape(-1, *[1] * bool(value.payload)), values.shape[len(lead) :]
+        )
+        return make(
+            outer, value.arms, *_quantiles(values, used, lead, owners, block.size(outer), node.attrs.get("q", 0.5))
+        )
     if value.payload:
         values, used = along_last(name, values, used)
         name = "sum" if name == "count" else name

@@ -83,9 +83,15 @@ def of_function(node: Node, args: Sequence[Table], block: Block, apply: Apply) -
         index, results = Index.of(block), []
         for draw in (draw for chunk in bootstrap.resamples(size, _plan(node), strata) for draw in chunk):
             within = index.block(draw)
-            drawn = {each: table.take(within.cells[table.axis]) for each, table in given.items() if each.type.axis and table.axis}
+            drawn = {
+                each: table.take(within.cells[table.axis])
+                for each, table in given.items()
+                if each.type.axis and table.axis
+            }
             results.append(evaluate(given | drawn, within))
-    replicates = np.concatenate([numbers((r.values, r.valid), "a contrast")[r.known] for r in results]).astype(np.float64)
+    replicates = np.concatenate([numbers((r.values, r.valid), "a contrast")[r.known] for r in results]).astype(
+        np.float64
+    )
     return _estimate(node, {"mean": float(point), "n": size}, replicates, {"draw": node["draws"] - len(replicates)})
 
 
@@ -97,7 +103,9 @@ def _additive_totals(steps: Sequence[Node]) -> list[Node]:
     return users if plain and not any(step.type.axis for step in steps) else []
 
 
-def _resample_totals(partials: Mapping[Node, Table], plan: bootstrap.Bootstrap, strata: Array | None) -> dict[Node, Table]:
+def _resample_totals(
+    partials: Mapping[Node, Table], plan: bootstrap.Bootstrap, strata: Array | None
+) -> dict[Node, Table]:
     """Every draw at once, as one more arm axis."""
     rows: dict[bytes, Array] = {}  # distinct rows only: counts of valid units are mostly the same
 
@@ -107,7 +115,9 @@ def _resample_totals(partials: Mapping[Node, Table], plan: bootstrap.Bootstrap, 
         rows.update(zip(keys, flat, strict=True))
         return keys
 
-    keys = {node: (enter(np.where(table.known, table.values, 0)), enter(table.known)) for node, table in partials.items()}
+    keys = {
+        node: (enter(np.where(table.known, table.values, 0)), enter(table.known)) for node, table in partials.items()
+    }
     sums = dict(zip(rows, bootstrap.resampled_sums(np.array(list(rows.values())), plan, strata), strict=True))
     totals = {}
     for node, table in partials.items():

@@ -59,7 +59,7 @@ class Seal:
     def _blocks(self, one: Pass) -> Iterator[Indices]:
         """Blocks lie on a grid over the whole cohort, so that a resumed or parallel run cuts them as a serial one does.
 
-        The speed of the user's code is unknown, so its blocks go 1, 1, 2, 4, ... and stop growing if they take too long.
+        The speed of the user's code is unknown, so its blocks go 1, 1, 2, 4, ... until they take too long.
         """
         most, start = self.world.gate.index.block_units, 0
         cautious = self.world.workers.uses_user_code(one.steps)
@@ -77,7 +77,9 @@ class Seal:
         block = world.gate.index.block(units)
         tables, tally = world.workers.compute(one.job(block, self.evaluator.values, world.gate, world.kept, device))
         values = dict(zip(one.targets, tables, strict=True))
-        files = {target.name: self.record.store.put(encode([values[node] for node in target.nodes])) for target in targets}
+        files = {
+            target.name: self.record.store.put(encode([values[node] for node in target.nodes])) for target in targets
+        }
         return {
             "stage": self.stage.name,
             "cohort": list(self.statement.cohort),

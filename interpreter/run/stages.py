@@ -6,9 +6,9 @@ from functools import partial
 
 from .. import hashing
 from ..diagnostics import listed
-from ..errors import CajuError, RunError
+from ..errors import CajuError, CheckFailedError, RunError
 from ..plan.graph import Node, upstream
-from ..plan.model import Stage, Statement, Target, fitted_parts
+from ..plan.model import FORMAL, Stage, Statement, Target, fitted_parts
 from ..record import exposure
 from ..record.files import Json
 from ..record.record import Record
@@ -24,12 +24,6 @@ from .watch import ForbiddenReadError
 from .workers import in_order
 
 Listener = Callable[[str, int, int], None]  # a step's name, its work done and its work in all
-
-
-class CheckFailedError(CajuError):
-    def __init__(self, names: Sequence[str]) -> None:
-        fix = f"append an amendment with `supersede {names[0]} by NEW_CHECK`, then `caju-dsl amend` and `caju-dsl run`"
-        super().__init__(f"the run stops, because a required check failed: {listed(names)}", fix)
 
 
 def due_before(world: World, stage: Stage | None, position: int = 0) -> Due:
@@ -68,10 +62,12 @@ class Runner(Observer):
     def reading_truth(self, cohort: Sequence[str], fields: Sequence[Node], block: Block) -> None:
         gate = self.world.gate
         names = sorted(str(gate.field(node)) for node in fields)
-        self.record.log("read", purpose=self._purpose, cohort=list(cohort), fields=names, files=gate.files_of(fields, block))
+        self.record.log(
+            "read", purpose=self._purpose, cohort=list(cohort), fields=names, files=gate.files_of(fields, block)
+        )
 
     def computed(self, node: Node, value: Table) -> Table:
-        """A fit is frozen the first time it is computed, and used as it was stored, so that a resumed run sees the same."""
+        """A fit is frozen when it is first computed, and used as stored, so that a resumed run sees the same."""
         if node not in self._freezes or value.skipped:
             return value
         part = {"key": self.keys.node(node), "file": self.record.store.put(encode([value]))}
@@ -120,16 +116,28 @@ class Runner(Observer):
         condition = self.evaluator.value(stage.when)
         if condition.item() is None and not condition.skipped:
             fix = "say what an unknown condition means, as in `when default(COND, false)`, in an amendment"
-            raise RunError(f"the condition of stage `{stage.name}` is unknown, because it compares a missing value", fix)
+            raise RunError(
+                f"the condition of stage `{stage.name}` is unknown, because it compares a missing value", fix
+            )
         return bool(condition.item())
 
     def _open(self, stage: Stage, statement: Statement) -> None:
         gate, units = self.world.gate, self.world.units(statement.cohort)
-        if gate.is_open(units) and any(set(statement.cohort) <= set(event["cohort"]) for event in self.history.of("open")):
+        if gate.is_open(units) and any(
+            set(statement.cohort) <= set(event["cohort"]) for event in self.history.of("open")
+        ):
             return
+        if self.plan.purposes(statement.cohort) & {*FORMAL} and (uncleared := self.state.uncleared()):
+            message = f"`{statement}` comes before the failed check {listed(uncleared)} is cleared"
+            raise CajuError(message, "in an amendment, require it in a stage that comes earlier")
         self._check_store()
         first = self.history.events[0]
-        opening = {"run": first["hash"], "lock": first["digest"], "protocol": self.plan.title, "cohort": list(statement.cohort)}
+        opening = {
+            "run": first["hash"],
+            "lock": first["digest"],
+            "protocol": self.plan.title,
+            "cohort": list(statement.cohort),
+        }
         truth = gate.truth(units)
         earlier = exposure.earlier(truth, opening["run"])
         exposure.note(truth, opening)
@@ -161,7 +169,9 @@ class Runner(Observer):
         self.evaluator.expect(due := due_before(self.world, None))
         candidates = [t for t in self.plan.of_kind("contrast", "policy", "oracle") if self._is_result(t, due)]
         pending = [target for target in candidates if self.keys.target(target) not in self.history.outcomes]
-        ready = [(t, found) for t, found in zip(pending, outcomes(self.evaluator, pending), strict=True) if found["value"]]
+        ready = [
+            (t, found) for t, found in zip(pending, outcomes(self.evaluator, pending), strict=True) if found["value"]
+        ]
         if ready:
             self._log(stage, None, [found for _, found in ready], [self.keys.target(t) for t, _ in ready], False)
 

@@ -108,7 +108,12 @@ def pack(items: Sequence[Any], shape: tuple[int, ...]) -> Masked:
         blank = False if kinds and kinds <= {bool, np.bool_} else np.nan
         values = np.array([blank if item is None else item for item in items] if absent else items).reshape(shape)
         return values, known if values.dtype == bool else finite(values)
-    if kinds == {np.ndarray} and not absent and len({item.shape for item in items}) == 1 and items[0].dtype.kind in "biuf":
+    if (
+        kinds == {np.ndarray}
+        and not absent
+        and len({item.shape for item in items}) == 1
+        and items[0].dtype.kind in "biuf"
+    ):
         values = np.stack(items).reshape(*shape, *items[0].shape)
         return values, finite(values)
     if np.str_ in kinds:

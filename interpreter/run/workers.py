@@ -40,7 +40,9 @@ class Workers:
         if not self.uses_gpu(steps):
             return "cpu"
         if begun_on and self.requested not in ("auto", begun_on):
-            raise CajuError(f"this seal was begun on {begun_on}, and is made on one kind of device", f"use --device {begun_on}")
+            raise CajuError(
+                f"this seal was begun on {begun_on}, and is made on one kind of device", f"use --device {begun_on}"
+            )
         wanted = begun_on or self.requested
         if wanted == "cuda" and not self.has_gpu():
             fix = "finish this seal on a machine with a GPU" if begun_on else "use --device cpu"

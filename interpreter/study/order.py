@@ -1,0 +1,116 @@
+"""Checks that the ledger's events follow the plan: nothing out of turn, nothing twice, nothing left out."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from ..diagnostics import listed
+from ..plan.model import Stage, Statement, fitted_parts
+from ..record.files import Json
+from ..run.progress import Progress
+
+
+class Order:
+    """Follows one plan, from the lock or an amendment to the next amendment."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.progress, self.plan, self.keys, self.history = progress, progress.plan, progress.keys, progress.history
+        self._steps = [(stage, statement) for stage in self.plan.stages for statement in stage.statements]
+        self._cursor = 0  # a resumed run skips what is done, so the events never go back to an earlier step
+        self._stage: Stage | None = None
+        self._sealed: dict[str, set[str]] = defaultdict(set)
+        for key, commits in self.history.seals.items():
+            self._sealed[key].update(unit for event, _ in commits for unit in event["units"])
+        self._members: dict[tuple[str, ...], set[str]] = {}
+
+    def faults(self, event: Json) -> Iterator[str]:
+        """Before the event joins the history."""
+        match event["event"]:
+            case "start":
+                yield from self._start(event["stage"])
+            case "seal":
+                yield from self._seal(event)
+            case "freeze":
+                keys = {part["key"] for part in event["parts"]}
+                if not any(keys <= self._frozen_by(statement) for _, statement in self._steps[self._cursor :]):
+                    yield f"`{event['name']}` is frozen later than the plan says, or not as it says"
+                if not keys.isdisjoint(self.history.frozen):
+                    yield f"`{event['name']}` is frozen twice"
+            case "open":
+                yield from self._advance(lambda each: (each.verb, [*each.cohort]) == ("open", event["cohort"]), "open")
+                yield from self._undone(self._cursor)
+            case "read" if not self._units(event["cohort"]) <= self.history.opened.keys():
+                yield f"the truth of {listed(event['cohort'])} is read before it is open"
+            case "outcome":
+                yield from self._outcome(event)
+            case "stage":
+                if self._stage is None or event["key"] != self.keys.stage(self._stage):
+                    yield f"stage `{event['stage']}` ends, but is not the stage that was started"
+                elif event["status"] == "done":
+                    yield from self._undone(len(self._steps))
+
+    def _units(self, cohort: list[str]) -> set[str]:
+        if (names := tuple(cohort)) not in self._members:
+            cohorts = self.history.binding["cohorts"]
+            self._members[names] = {unit for name in names if name in cohorts for unit in cohorts[name]["members"]}
+        return self._members[names]
+
+    def _frozen_by(self, statement: Statement) -> set[str]:
+        targets = statement.targets if statement.verb == "freeze" else ()
+        return {self.keys.node(node) for target in targets for node in fitted_parts(target.nodes)}
+
+    def _start(self, name: str) -> Iterator[str]:
+        self._stage = next((stage for stage in self.plan.stages if not self.progress.is_over(stage)), None)
+        if self._stage is None or self._stage.name != name:
+            yield f"stage `{name}` is started out of turn"
+
+    def _advance(self, matches: Callable[[Statement], bool], what: str) -> Iterator[str]:
+        ahead = list(enumerate(self._steps))[self._cursor :]
+        found = next((index for index, (stage, each) in ahead if stage is self._stage and matches(each)), None)
+        if found is None:
+            yield f"this `{what}` is not in the plan, or comes after a step that the plan puts later"
+        self._cursor = found or self._cursor
+        if failed := self.progress.failed():
+            yield f"the run goes on after the failed check {listed(failed)}"
+
+    def _seal(self, event: Json) -> Iterator[str]:
+        keys = {entry["key"] for entry in event["predictions"].values()}
+
+        def matches(statement: Statement) -> bool:
+            planned = (statement.verb, [*statement.cohort]) == ("seal", event["cohort"])
+            return planned and keys <= set(map(self.keys.target, statement.targets))
+
+        yield from self._advance(matches, "seal")
+        if not self._units(event["cohort"]).issuperset(event["units"]):
+            yield f"units are sealed that are not in {listed(event['cohort'])}"
+        for name, entry in event["predictions"].items():
+            if twice := self._sealed[entry["key"]].intersection(event["units"]):
+                yield f"`{name}` is sealed a second time for {listed(sorted(twice))}"
+            self._sealed[entry["key"]].update(event["units"])
+
+    def _outcome(self, event: Json) -> Iterator[str]:
+        keys = {result["key"] for result in event["results"]}
+        if not keys.isdisjoint(self.history.outcomes):
+            yield "a result is recorded a second time"
+        if event["statement"] is not None:
+            yield from self._advance(lambda each: keys <= self._asked_by(each), "result")
+        elif not keys <= set(map(self.keys.target, self.plan.of_kind("contrast", "policy", "oracle"))):
+            yield "a result is recorded that the plan does not hold"
+
+    def _asked_by(self, statement: Statement) -> set[str]:
+        targets = self.plan.with_successors(statement.targets) if statement.verb not in ("seal", "freeze") else ()
+        return {self.keys.target(target, self._stage) for target in targets}
+
+    def _undone(self, end: int) -> Iterator[str]:
+        """The present stage's steps before `end` that are not on record. A seal or a fit may need a skipped stage."""
+        excused = any(self.progress.stage(stage) == "skipped" for stage in self.plan.stages)
+        for statement in (each for stage, each in self._steps[:end] if stage is self._stage):
+            units = self._units([*statement.cohort])
+            if statement.verb == "seal":
+                sealed = (self._sealed[self.keys.target(target)] for target in statement.targets if target.nodes)
+                done = excused or all(units <= each for each in sealed)
+            elif statement.verb == "freeze":
+                done = excused or self._frozen_by(statement) <= self.history.frozen.keys()
+            else:
+                done = units <= self.history.opened.keys() and self._asked_by(statement) <= self.history.outcomes.keys()
+            if not done:
+                yield f"`{statement}` should be done by now, and is not on record"
