@@ -98,16 +98,23 @@ def run(
     stage: str | None = None,
     device: DeviceChoice = "auto",
     run_dir: PathLike | None = None,
+    ray: str | None = None,
+    workers: int | None = None,
     progress: Listener = silent,
 ) -> Results:
-    """Lock if need be, then run one stage or all that remain. A failed check raises a CajuError."""
+    """Lock if need be, then run one stage or all that remain. A failed check raises a CajuError.
+
+    `ray` is the address of a Ray cluster to compute on; `workers` starts a local one of that size.
+    """
     from .report.results import Results
-    from .study.run import run
+    from .run.cluster import on_ray
+    from .study.run import in_process, run
 
     if device not in ("auto", "cpu", "cuda"):
         raise CajuError(f"there is no device {device!r}", 'write "auto", "cpu" or "cuda"')
     study = find_study(file, run_dir)
-    return Results.of(run(study, as_texts(set), stage, device, progress), study.folder)
+    start = in_process if ray is None and workers is None else on_ray(ray, workers)
+    return Results.of(run(study, as_texts(set), stage, device, progress, start), study.folder)
 
 
 @system_errors()

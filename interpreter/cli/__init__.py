@@ -1,6 +1,6 @@
 """The `caju-dsl` command."""
 
-from . import inputs, studies  # noqa: F401 - each registers its commands
+from . import studies, trials, inputs  # noqa: F401, I001 - each registers its commands, in the order of --help
 from .app import app
 
 

@@ -1,6 +1,5 @@
 """The commands that act on a study."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -9,16 +8,7 @@ import typer
 from .. import api
 from ..errors import CheckFailedError
 from . import words
-from .app import AsJson, File, RunDir, Set, app, progress_bars, refusals, settings, show
-
-
-class Device(StrEnum):
-    auto = "auto"
-    cpu = "cpu"
-    cuda = "cuda"
-
-
-DeviceOption = Annotated[Device, typer.Option(help="Where GPU kernels run.")]
+from .app import AsJson, Device, DeviceOption, File, RunDir, Set, app, progress_bars, refusals, settings, show
 
 
 @app.command()
@@ -53,6 +43,8 @@ def run(
     stage: Annotated[str | None, typer.Option(help="Run this stage only.")] = None,
     set: Set = None,
     device: DeviceOption = Device.auto,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Compute on this Ray cluster.")] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="Compute on a local Ray cluster of this size.")] = None,
     run_dir: RunDir = None,
     as_json: AsJson = False,
 ) -> None:
@@ -60,7 +52,16 @@ def run(
     failure = None
     with refusals(as_json), progress_bars() as bars:
         try:
-            found = api.run(file, set=settings(set), stage=stage, device=device.value, run_dir=run_dir, progress=bars)
+            found = api.run(
+                file,
+                set=settings(set),
+                stage=stage,
+                device=device.value,
+                run_dir=run_dir,
+                ray=ray,
+                workers=workers,
+                progress=bars,
+            )
         except CheckFailedError as error:
             found, failure = api.results(file, run_dir=run_dir), error
     verdict = {"ok": False, "error": failure.message, "fix": failure.fix} if failure else {"ok": True}

@@ -33,7 +33,7 @@ def same_cells(graph: Graph, value: Node, choice_axis: str | None = None) -> Nod
         if node.op in ("pick", "gather") and node["axis"] in graph.arms:
             weights = node.args[1] if node.op == "gather" else build.arm(graph, node["axis"], node["index"]).weights
             compared.setdefault(node["axis"], []).append(weights)
-    guards = {}
+    guards: dict[Node, None] = {}
     for node, cohort in scored:
         operands = {"reduce": node.args, "pick": node.args, "fold": node.args, "gather": node.args[:1]}.get(node.op)
         if operands and operands[0].type.axis and not any(operand.label.resampled for operand in operands):

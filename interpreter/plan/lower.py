@@ -22,7 +22,20 @@ from .model import NOT_RUN, UNDETERMINED, Overrides, Plan, Target
 from .names import unknown_names
 from .policies import as_policy, lower_choice
 from .stages import lower_stage
-from .values import Cohorts, DataAxis, Function, Module, Policy, Value, as_node, describe, leaves, literal, map_leaves
+from .values import (
+    Cohorts,
+    Contrast,
+    DataAxis,
+    Function,
+    Module,
+    Policy,
+    Value,
+    as_node,
+    describe,
+    leaves,
+    literal,
+    map_leaves,
+)
 
 MAX_VALUE_NESTING = 32
 FRAMES_A_LEVEL = 12
@@ -269,7 +282,7 @@ class _Lowering(Expressions):
     def _register(self, declaration: syntax.Declaration, value: Value) -> None:
         name = declaration.name
         _check_nesting(value)
-        if isinstance(value, Policy | contrasts.Contrast):
+        if isinstance(value, Policy | Contrast):
             tree = value.weights if isinstance(value, Policy) else value.node
         else:
             try:

@@ -54,7 +54,7 @@ def column(table: Table, arm: tuple[int, ...]) -> Array:
         if values.dtype.kind == "f":  # an infinity may mean something to the next kernel
             values = np.where(valid | ~np.isfinite(values), values, np.nan)
         elif not values.dtype.names:
-            values = np.where(valid, values, None if values.dtype == object else np.nan)  # type: ignore[arg-type]
+            values = np.where(valid, values, None if values.dtype == object else np.nan)
     return frozen(values)
 
 

@@ -43,7 +43,7 @@ def pick(node: Node, table: Table) -> Table:
 def gather(node: Node, tables: list[Table], block: Block) -> Table:
     value, weights = spread(tables, node.type.axis, block)
     dim, arms = _without(value, node["axis"])
-    decided = None if weights.valid is None else weights.valid.all(dim)
+    decided = None if weights.valid is None else np.asarray(weights.valid.all(dim))
     if node["pure"]:
         index = np.expand_dims(weights.values.argmax(dim), dim)
         taken = value.change(lambda array: np.take_along_axis(array, index, dim).squeeze(dim))
@@ -52,7 +52,7 @@ def gather(node: Node, tables: list[Table], block: Block) -> Table:
     with np.errstate(invalid="ignore"):
         terms = np.where(used, weights.values * numbers((value.values, value.valid), "a policy"), 0)
     total = sum(np.moveaxis(terms, dim, 0)[1:], start=terms.take(0, dim))
-    return make(node.type.axis, arms, total, both(decided, (value.known | ~used).all(dim)))
+    return make(node.type.axis, arms, total, both(decided, np.asarray((value.known | ~used).all(dim))))
 
 
 def chosen(node: Node, weights: Table) -> Table:

@@ -45,7 +45,7 @@ def of_units(contrasts: Mapping[Node, Sequence[Table]], block: Block) -> dict[No
     batches = defaultdict(list)
     for node, args in contrasts.items():
         batches[args[0].known.tobytes()].append(node)
-    estimates = {}
+    estimates: dict[Node, Estimate] = {}
     for nodes in batches.values():
         known = contrasts[nodes[0]][0].known
         dropped = {block.unit: int((~known).sum())}

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from .. import hashing
 from ..diagnostics import listed
@@ -101,13 +100,20 @@ class Runner(Observer):
                 Seal(stage, statement, self.evaluator, self.record, self.keys).run()
             else:
                 self.listener(str(statement), 0, 1)
-                step = {"open": partial(self._open, stage), "freeze": self._freeze}.get(statement.verb)
-                (step or partial(self._evaluate, stage, position))(statement)
+                self._step(stage, position, statement)
                 self.listener(str(statement), 1, 1)
             due.add(statement, self.world)
         self._settle(stage.name)
         status, seconds = "done" if runs else "skipped", round(time.perf_counter() - start, 6)
         self.record.log("stage", stage=stage.name, key=self.keys.stage(stage), status=status, seconds=seconds)
+
+    def _step(self, stage: Stage, position: int, statement: Statement) -> None:
+        if statement.verb == "open":
+            self._open(stage, statement)
+        elif statement.verb == "freeze":
+            self.evaluator.evaluate([node for target in statement.targets for node in fitted_parts(target.nodes)])
+        else:
+            self._evaluate(stage, position, statement)
 
     def _condition(self, stage: Stage) -> bool:
         if stage.when is None:
@@ -143,9 +149,6 @@ class Runner(Observer):
         exposure.note(truth, opening)
         self.record.log("open", stage=stage.name, cohort=list(statement.cohort), prior_exposure=earlier)
         gate.opened[units] = True
-
-    def _freeze(self, statement: Statement) -> None:
-        self.evaluator.evaluate([node for target in statement.targets for node in fitted_parts(target.nodes)])
 
     def _evaluate(self, stage: Stage, position: int, statement: Statement) -> None:
         targets = self.plan.with_successors(statement.targets)

@@ -50,7 +50,8 @@ class Table:
 def make(axis: str | None, arms: tuple[str, ...], values: Array, valid: Mask) -> Table:
     if valid is None or valid.all():
         return Table(axis, arms, values)
-    return Table(axis, arms, *np.broadcast_arrays(values, valid))
+    values, valid = np.broadcast_arrays(values, valid)
+    return Table(axis, arms, values, valid)
 
 
 def align(tables: Sequence[Table], axis: str | None, block: Block) -> tuple[tuple[str, ...], list[Masked]]:

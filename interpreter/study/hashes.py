@@ -53,7 +53,7 @@ def differences(old: Json, new: Json) -> Iterator[str]:
     """In words, over the parts of a binding that `new` has."""
     nouns = {"sources": "the code in", "code": "the kernels of", "files": "the file", "data": "the data file"}
     for part, noun in (nouns | {"cohorts": "the members of"}).items():
-        before, after = old[part], new.get(part, old[part])
+        before, after = old[part], (old | new)[part]
         groups = {
             "changed": [name for name in after if before.get(name, after[name]) != after[name]],
             "added": [name for name in after if name not in before and part not in ("code", "cohorts")],

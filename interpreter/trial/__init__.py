@@ -1,0 +1,1 @@
+"""Trials of a protocol before its lock: rehearsal and power."""
