@@ -117,7 +117,7 @@ def project_and_bin(
         first_slot = tl.zeros((LANES,), tl.int32)
         if total > 0:
             pool = (tl.program_id(0) + view) % POOLS
-            claims = (lane == 0) & (training != 0)
+            claims = lane < training
             taken = tl.atomic_add(pools + pool * COUNTER + 0 * lane, total.to(tl.int64), claims, sem="relaxed")
             rgb = colour(mean, sh, camera)
             ends = tl.cumsum(pairs, 0)

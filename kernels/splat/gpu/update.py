@@ -89,7 +89,7 @@ def update(
     d_red, d_green, d_blue = zeros(SH_COEFFICIENTS), zeros(SH_COEFFICIENTS), zeros(SH_COEFFICIENTS)
     for view in range(views):
         first, count = following.to(tl.int32), (following >> 32).to(tl.int32)
-        following = tl.load(ranges + (view + 1).to(tl.int64) * tl.num_programs(0) * LANES, view + 1 < views, 0)
+        following = tl.load(ranges + tl.num_programs(0).to(tl.int64) * (view + 1) * LANES, view + 1 + 0 * count < views, 0)
         sums, seen = _gather(slots, marks, first, count)
         if tl.max(seen.to(tl.int32)) != 0:
             camera = load_camera(cameras, view)
