@@ -14,6 +14,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from caju_dsl.kernels.errors import InputError
+
 from .errors import CajuError
 
 if TYPE_CHECKING:
@@ -35,9 +37,11 @@ def silent(step: str, done: int, total: int) -> None:
 
 @contextmanager
 def system_errors() -> Iterator[None]:
-    """Turns what the operating system refuses into a CajuError."""
+    """Turns what the operating system or a library function refuses into a CajuError."""
     try:
         yield
+    except InputError as error:
+        raise CajuError(str(error)) from None
     except MemoryError as error:
         raise CajuError(f"out of memory. {error}", "nothing is lost: free some memory, and try again") from None
     except OSError as error:

@@ -1,0 +1,1 @@
+"""The two studies, and the templates that a new study starts from."""
