@@ -2,28 +2,19 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import torch
 
 from caju_dsl.kernels import splat
 from tests import twin
 
 from ._records import episodes
+from ._splat_states import resized
 from .harness import Row, median_seconds
 
-TWIN_SHRINK = 4  # at 32 x 40, autograd keeps about 3 GB; at 64 x 80 it would keep 16 times that
+TWIN_SIZE = 32, 40  # autograd keeps about 3 GB; at 64 x 80 it would keep 16 times that
 STEPS = 100
-
-
-def shrunk(frames, factor):
-    scale = np.diag([1 / factor, 1 / factor, 1])
-    rgb, depth = frames.rgb[:, ::factor, ::factor], frames.depth[:, ::factor, ::factor]
-    size = {"height": depth.shape[1], "width": depth.shape[2]}
-    cameras = tuple(replace(camera, intrinsics=scale @ camera.intrinsics, **size) for camera in frames.cameras)
-    return replace(frames, cameras=cameras, rgb=rgb, depth=depth)
 
 
 def lifted(frames):
@@ -32,7 +23,7 @@ def lifted(frames):
 
 def rows() -> Iterator[Row]:
     records = [frames for frames, _ in episodes()]
-    small = shrunk(records[0], TWIN_SHRINK)
+    small = resized(records[0], *TWIN_SIZE)
     cache = lifted(small)
     arguments = twin.from_state(cache, torch.float32), *twin.targets(small, torch.float32)
     yield Row(

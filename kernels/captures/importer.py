@@ -34,7 +34,7 @@ _ARKIT = _Kind("ARKitScenes", arkit.identify, arkit.read, arkit.TRAJECTORY)
 _TUM = _Kind("TUM RGB-D", tum.identify, tum.read, "rgb.txt, depth.txt and groundtruth.txt")
 _SEVEN = _Kind("7-Scenes or 3DMatch", seven_scenes.identify, seven_scenes.read, "frame-000000.pose.txt and the like")
 _KINDS = {"auto": (_ARKIT, _TUM, _SEVEN), "arkitscenes": (_ARKIT,), "tum": (_TUM,), "7scenes": (_SEVEN,)}
-_KINDS |= {"arkit": (_ARKIT,), "3dmatch": (_SEVEN,)}
+_KINDS["3dmatch"] = _KINDS["7scenes"]
 KINDS = tuple(_KINDS)
 
 _Found = list[tuple[_Kind, Scan]]
@@ -52,7 +52,7 @@ def import_captures(
     progress: Callable[[int, int, str], None] | None = None,
 ) -> Imported:
     """Write one record a scan, and `out/manifest.json`. `progress` gets the scans done, their total and a name."""
-    _check_options(folder, out, kind, split, intrinsics, spacings)
+    _check_options(folder, kind, split, intrinsics, spacings)
     camera = None if intrinsics is None else pinhole(*intrinsics)
     found, tables = _find(folder, _KINDS[kind])
     result = Imported(out / "manifest.json", [], {}, {}, [])
@@ -77,7 +77,6 @@ def import_captures(
 
 def _check_options(
     folder: Path,
-    out: Path,
     kind: str,
     split: str | None,
     intrinsics: Sequence[float] | None,
@@ -85,12 +84,10 @@ def _check_options(
 ) -> None:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder; give one capture's folder, or one that holds several")
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file; --out names the folder that gets manifest.json and the frames")
     if kind not in _KINDS:
         raise InputError(f"--kind is one of {', '.join(KINDS)}, not {kind!r}")
-    if split == "":
-        raise InputError("--split needs a name, such as TRAIN")
+    if split is not None and (not split or split != split.strip()):
+        raise InputError(f"--split needs a name, such as TRAIN, not {split!r}")
     if intrinsics is not None and (len(intrinsics) != 4 or not all(value > 0 for value in intrinsics)):
         raise InputError(f"--intrinsics takes four positive numbers, fx fy cx cy in pixels, not {list(intrinsics)}")
     if spacings is not None and min(spacings, default=0) < 1:

@@ -86,11 +86,7 @@ class Manifest:
                 raise InputError(f"{where}: a frame id cannot be negative")
             if frame_id in frames:
                 raise InputError(f"{where}: this frame id is listed twice")
-            camera = Camera(_matrix(entry, "intrinsics", 3, where), _matrix(entry, "c2w", 4, where), *self.size)
-            if fault := intrinsics_fault(camera.intrinsics, self.size):
-                raise InputError(f"{where}: bad intrinsics: {fault}")
-            if fault := pose_fault(camera.c2w):
-                raise InputError(f"{where}: bad pose (c2w): {fault}")
+            camera = _camera(entry, self.size, where)
             frames[frame_id] = Frame(where, camera, self._file(entry, "rgb", where), self._file(entry, "depth", where))
         return frames
 
@@ -164,6 +160,8 @@ def _name(owner: dict[str, Any], key: str, where: str) -> str:
     name = _entry(owner, key, str, where)
     if not name or "\0" in name:
         raise InputError(f'{where}: "{key}" cannot be {name!r}')
+    if name != name.strip():
+        raise InputError(f'{where}: "{key}" is {name!r}, which would not equal {name.strip()!r}; remove the space')
     return name
 
 
@@ -175,13 +173,24 @@ def _list_of(owner: dict[str, Any], key: str, kind: type[_Kind], where: str) -> 
     return items
 
 
+def _camera(entry: dict[str, Any], size: tuple[int, int], where: str) -> Camera:
+    written, c2w = _matrix(entry, "intrinsics", 3, where), _matrix(entry, "c2w", 4, where)
+    if fault := intrinsics_fault(written, size):
+        raise InputError(f"{where}: bad intrinsics: {fault}")
+    if fault := pose_fault(c2w):
+        raise InputError(f"{where}: bad pose (c2w): {fault}")
+    # A skew of rounding size passes the check, but the splat kernels take none at all.
+    intrinsics = pinhole(*written.diagonal()[:2], *written[:2, 2])
+    for matrix in (intrinsics, c2w):
+        matrix.setflags(write=False)
+    return Camera(intrinsics, c2w, *size)
+
+
 def _matrix(entry: dict[str, Any], key: str, side: int, where: str) -> NDArray[np.float64]:
     rows = _list_of(entry, key, list, where)
     if [len(row) for row in rows] != [side] * side or not {type(x) for row in rows for x in row} <= {int, float}:
         raise InputError(f'{where}: "{key}" must be {side} rows of {side} numbers')
-    numbers = np.array(rows, dtype=np.float64)
-    numbers.setflags(write=False)
-    return numbers
+    return np.array(rows, dtype=np.float64)
 
 
 def _roles(scene: dict[str, Any], frames: Mapping[int, Frame], where: str) -> dict[str, tuple[int, ...]]:

@@ -42,13 +42,10 @@ class TableSource:
         numbers = parse_numbers(sheet, numeric)
         self.axes: dict[str, Axis] = {}
         self._fields: dict[Field, Values] = {}
-        cell_of_row = np.zeros(len(next(iter(sheet.columns.values()))), dtype=np.int64)
-        for axis, parent in layout.parents.items():
-            ids, codes = _sorted_codes(sheet.columns[axis])
-            keys, first_rows, cell_of_row = np.unique(
-                cell_of_row * len(ids) + codes, return_index=True, return_inverse=True
-            )
-            self.axes[axis] = Axis(ids[keys % len(ids)], keys // len(ids) if parent else keys[:0])
+        cell_of_row = None
+        for axis in layout.parents:
+            pa.default_memory_pool().release_unused()
+            self.axes[axis], first_rows, cell_of_row = _cells(sheet.columns[axis], cell_of_row)
             peers = first_rows[cell_of_row]  # for each row, the first row of the same cell
             if len(self.axes) == len(layout.parents):
                 _check_unique(sheet, peers, list(self.axes))
@@ -136,6 +133,25 @@ def _check_rows(sheet: Sheet, layout: Layout) -> None:
 
 def _title_pattern(name: str) -> str:
     return r"^[\W_]*" + r"[\W_]*".join(plain_name(name)) + r"\W*$"
+
+
+def _cells(column: Text, parent_of_row: Indices | None) -> tuple[Axis, Indices, Indices]:
+    """An axis, each of its cells' first row, and each row's cell."""
+    ids, codes = _sorted_codes(column)
+    if parent_of_row is None:
+        first_rows = np.full(len(ids), len(codes))
+        np.minimum.at(first_rows, codes, np.arange(len(codes)))
+        return Axis(ids, np.empty(0, np.int64)), first_rows, codes
+    # np.unique would do this too, in twice the time and memory.
+    keys = parent_of_row * len(ids) + codes
+    order = keys.argsort()
+    keys.sort()
+    is_new = np.concatenate([[True], keys[1:] != keys[:-1]])
+    first_rows = np.minimum.reduceat(order, np.flatnonzero(is_new))
+    axis = Axis(ids[codes[first_rows]], parent_of_row[first_rows])
+    cell_of_row = codes  # its memory, and that of `keys`, is used again
+    cell_of_row[order] = np.cumsum(is_new, out=keys) - 1
+    return axis, first_rows, cell_of_row
 
 
 def _sorted_codes(column: Text) -> tuple[NDArray[np.object_], Indices]:

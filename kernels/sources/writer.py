@@ -47,8 +47,11 @@ class ManifestWriter:
         self._manifest = manifest
         self._size = size
         self._records: list[dict[str, Any]] = []
-        manifest.parent.mkdir(parents=True, exist_ok=True)
-        self._scratch = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=manifest.parent))
+        try:
+            manifest.parent.mkdir(parents=True, exist_ok=True)
+            self._scratch = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=manifest.parent))
+        except OSError as error:
+            raise InputError(f"{manifest.parent} cannot be written to as a folder: {error.strerror}") from None
 
     def __enter__(self) -> Self:
         return self

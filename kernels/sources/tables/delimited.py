@@ -38,7 +38,7 @@ def read_delimited(path: Path, data: bytes, names: Collection[str]) -> Sheet:
         # pyarrow takes a stray quote in silence, and may swallow the rows after it.
         deque(_rows(path, data, header), maxlen=0)
     try:
-        table = _parse(data, header, positions.values())
+        pieces = _parse(data, header, positions.values())
     except pa.ArrowInvalid as error:
         deque(_rows(path, data, header), maxlen=0)
         raise InputError(
@@ -48,7 +48,10 @@ def read_delimited(path: Path, data: bytes, names: Collection[str]) -> Sheet:
     def place(row: int) -> str:
         return f"line {next(islice(_rows(path, data, header), row, None))[0]}"
 
-    columns = {name: table[str(position)].combine_chunks() for name, position in positions.items()}
+    columns = {}
+    for name in positions:  # one at a time, so that the table is never held twice
+        columns[name] = pieces.pop(0).combine_chunks()
+        pa.default_memory_pool().release_unused()
     sheet = Sheet(path, columns, place, header.delimiter)
     if all(map(_is_padded, (header.titles, next(_rows(path, data, header), (0, []))[1]))):
         _remove_padding(sheet)
@@ -83,10 +86,10 @@ def _find_header(path: Path, data: bytes, names: Collection[str]) -> _Header:
     return _Header(titles, delimiter, last, sum(map(len, raw[:last])))
 
 
-def _parse(data: bytes, header: _Header, positions: Collection[int]) -> pa.Table:
+def _parse(data: bytes, header: _Header, positions: Collection[int]) -> list[pa.ChunkedArray]:
     wanted = dict.fromkeys(map(str, positions), pa.large_string())
     body = pa.py_buffer(data)[header.end :]
-    return pyarrow.csv.read_csv(
+    table = pyarrow.csv.read_csv(
         pa.BufferReader(body if body.size else b"\n"),
         pyarrow.csv.ReadOptions(
             column_names=list(map(str, range(len(header.titles)))), block_size=MAX_ROW_BYTES, use_threads=False
@@ -98,6 +101,7 @@ def _parse(data: bytes, header: _Header, positions: Collection[int]) -> pa.Table
         ),
         pyarrow.csv.ConvertOptions(column_types=wanted, include_columns=list(wanted), check_utf8=False),
     )
+    return list(table.columns)
 
 
 def _rows(path: Path, data: bytes, header: _Header) -> Iterator[tuple[int, list[str]]]:

@@ -326,6 +326,13 @@ def test_a_users_file_is_never_overwritten(frames, run, tmp_path, mine):
     assert [file.read_text() for file in (tmp_path / "out").rglob("*") if file.is_file()] == ["mine"]
 
 
+@pytest.mark.parametrize("out", ["mine", "mine/data"])
+def test_a_file_is_no_place_for_the_records(frames, run, tmp_path, out):
+    (tmp_path / "mine").touch()
+    with pytest.raises(InputError, match="cannot be written to as a folder"):
+        run(out)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -154,6 +154,12 @@ FRAME = "scenes.1.frames.3"
 HERE = "record room_001, frame 3: "
 
 
+def test_a_skew_of_rounding_size_is_no_skew(manifest):
+    edit(manifest, f"{FRAME}.intrinsics.0.1", 1e-9)
+    (arrived,) = load(Episodes([manifest], read), "episode.arrived", 3).values
+    assert np.array_equal(arrived.cameras[1].intrinsics, arrived.cameras[0].intrinsics)
+
+
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
@@ -165,6 +171,7 @@ HERE = "record room_001, frame 3: "
         ("scenes.1.scene_id", "room_000", '"scene_id" is used twice'),
         ("scenes.1.scene_id", 7, 'record number 2: "scene_id" must be text, not 7'),
         ("scenes.1.physical_scene_id", "room_000", "room_000 has two splits, TRAIN here and DEV in record room_000"),
+        ("scenes.1.physical_scene_id", "room_000 ", "would not equal 'room_000'; remove the space"),
         ("scenes.1.split", ..., 'record room_001: "split" is missing'),
         ("scenes.1.roles.context_b", [], 'the role "context_b" is missing or empty'),
         ("scenes.1.roles.context_b", [0, 3, 3], "lists a frame twice"),
