@@ -92,7 +92,7 @@ def _import_dependencies() -> None:
         except (ImportError, RuntimeError) as error:  # torchvision raises the second if built for another torch
             raise InputError(
                 f"{WHERE} cannot import {name} ({error}). Install the `depthsplat` extra: "
-                "`pip install '.[depthsplat]'` in caju-dsl's folder, with torch and torchvision from one index."
+                "`pip install -e '.[depthsplat]'` in caju-dsl's folder, with torch and torchvision from one index."
             ) from None
 
 

@@ -219,7 +219,7 @@ def test_a_wrong_checkout_is_refused_before_the_lock(settings, missing, message)
 def test_a_missing_dependency_says_what_to_install(settings, monkeypatch):
     monkeypatch.setattr(depthsplat_checkout, "DEPENDENCIES", ("einops",))
     monkeypatch.setitem(sys.modules, "einops", None)
-    with pytest.raises(InputError, match=r"cannot import einops.*pip install '\.\[depthsplat\]'"):
+    with pytest.raises(InputError, match=r"cannot import einops.*pip install -e '\.\[depthsplat\]'"):
         splat.encode_ready(**settings)
 
 
