@@ -18,6 +18,8 @@ MOST_POINTS = 3000  # in one figure
 MOST_NAMES = 200  # strips, intervals, series or groups in one figure
 MOST_PANELS = 12
 MOST_CATEGORIES = 20
+KINDS = ("strip", "intervals", "lines", "scatter", "stacked")
+GOLDEN = (5**0.5 - 1) / 2
 
 Figure: TypeAlias = dict[str, Any]
 
@@ -40,7 +42,7 @@ def strip(
     for name, column in columns.items():
         points = _sorted_finite(column, f"strip: {name}")
         mean = float(points.mean()) if len(points) else None
-        shown = points[_spread(len(points), len(columns))].tolist()
+        shown = points[spread(len(points), len(columns))].tolist()
         strips.append({"name": name, "n": len(points), "mean": mean, "points": shown})
     return _figure("strip", title, x_label, y_label, strips=strips, marks=_marks(marks, "strip"))
 
@@ -65,14 +67,14 @@ def intervals(
             raise InputError("intervals: needs contrasts over arms, each with mean, low and high")
         estimate = {field: _number(contrast[field], f"intervals: {name}.{field}") for field in ("mean", "low", "high")}
         points = _sorted_finite(contrast.get("points", ()), f"intervals: {name}.points")
-        shown = points[_spread(len(points), len(named))].tolist()
+        shown = points[spread(len(points), len(named))].tolist()
         rows.append({"name": name, **estimate, "n": len(points), "points": shown})
     return _figure("intervals", title, x_label, y_label, intervals=rows, marks=_marks(marks, "intervals"))
 
 
 @kernel(metric=True)
 def lines(*, title: str = "", x_label: str = "", y_label: str = "", **series: Any) -> Figure:
-    """One line for each named series: a `stats.frontier`, or x and y over the same arms, as a record or a pair.
+    """One line for each named series: a `stats.frontier`, or `[x, y] over ARMS`.
 
     Points are joined from left to right. Those given over arms carry the arms' names.
     """
@@ -80,7 +82,7 @@ def lines(*, title: str = "", x_label: str = "", y_label: str = "", **series: An
     for name, line in _named(series, "lines").items():
         points = _line_points(line, f"lines: {name}")
         points.sort(key=lambda point: point[1:])
-        shown = [points[index] for index in _spread(len(points), len(series))]
+        shown = [points[index] for index in spread(len(points), len(series))]
         labels, x, y = ([point[part] for point in shown] for part in range(3))
         drawn.append({"name": name, "x": x, "y": y, "labels": labels})
     return _figure("lines", title, x_label, y_label, series=drawn)
@@ -106,7 +108,7 @@ def scatter(
         across, up = paired(x, column, "scatter")
         order = np.lexsort((up, across))
         across, up = across[order], up[order]
-        shown = _spread(len(up), len(columns))
+        shown = spread(len(up), len(columns))
         if len(up):
             shown = np.union1d(shown, [up.argmin(), up.argmax()])
         drawn.append({"name": name, "n": len(up), "x": across[shown].tolist(), "y": up[shown].tolist()})
@@ -133,6 +135,17 @@ def stacked(counts: Mapping[str, Any], *, title: str = "", x_label: str = "", y_
             raise InputError("stacked: a count cannot be negative")
         drawn.append({"name": name, "groups": list(panel), "counts": heights})
     return _figure("stacked", title, x_label, y_label, categories=categories, panels=drawn)
+
+
+def jitter(count: int, reach: float) -> Column:
+    """Offsets by the golden ratio: neighbours in sorted order land far apart, with nothing random."""
+    return reach * (2 * ((0.5 + GOLDEN * np.arange(count)) % 1) - 1)
+
+
+def spread(length: int, series: int) -> Column:
+    """Evenly spaced positions from first to last, within one series' share of the points."""
+    count = min(length, MOST_POINTS // series)
+    return np.arange(count) * (length - 1) // max(count - 1, 1)
 
 
 def _figure(kind: str, title: str, x_label: str, y_label: str, **content: Any) -> Figure:
@@ -174,16 +187,11 @@ def _marks(marks: Sequence[float], what: str) -> list[float]:
     return [float(value) for value in values]
 
 
-def _spread(length: int, series: int) -> Column:
-    """Evenly spaced positions from first to last, within one series' share of the points."""
-    count = min(length, MOST_POINTS // series)
-    return np.arange(count) * (length - 1) // max(count - 1, 1)
-
-
 def _line_points(line: Any, what: str) -> list[tuple[str, float, float]]:
     match line:
         case {"cost": list(cost), "value": list(value)}:
             return [("", float(x), float(y)) for x, y in zip(*paired(cost, value, what), strict=True)]
-        case {"x": x, "y": y} | [x, y]:
+        case Mapping() if all(isinstance(pair, list) and len(pair) == 2 for pair in line.values()):
+            x, y = ({arm: pair[side] for arm, pair in line.items()} for side in (0, 1))
             return by_arm(x, y, what)
-    raise InputError(f"{what} must be a `stats.frontier`, or x and y over the same arms")
+    raise InputError(f"{what} must be a `stats.frontier`, or `[x, y] over ARMS`")

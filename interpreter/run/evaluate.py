@@ -219,7 +219,7 @@ class Evaluator:
                 for step, dropped in tally.dropped.items():
                     counts[step].update(dropped)
                 done += len(block.units)
-                self.observer.progress(f"read {' + '.join(cohort)}", done, total)
+                self.observer.progress(f"evaluate on {' + '.join(cohort)}", done, total)
         for node in nodes:
             self.values[node] = merge(parts.pop(node))
             self._note_dropped(node, *(counts[step] for step in upstream(node.args, _row_inputs) if step in counts))
