@@ -54,7 +54,9 @@ class Kernels:
         return DataWatch(self.data)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "watch"}  # inodes are one machine's
+        """For a worker, which has its own inodes and working folder."""
+        state = {name: value for name, value in vars(self).items() if name != "watch"}
+        return state | {"data": [path.absolute() for path in self.data]}
 
     def call(self, name: str, arguments: Mapping[str, Any], device: Device) -> Any:
         signature = self.signatures[name]

@@ -21,6 +21,9 @@ from .workers import in_order
 
 # A third of the minute of work that a crash may cost, in case a kernel slows down.
 BLOCK_SECONDS = 20.0
+# A block is at most this part of the units before it, so that the last ones can still be shared among workers.
+GROWTH = 1 / 4
+UNTIMED_UNITS = 8  # many lanes take their blocks before the first one is timed
 
 
 class Seal:
@@ -31,7 +34,7 @@ class Seal:
         earlier = [event for key in self.keys.values() for event, _ in record.history.seals.get(key, [])]
         own = [event for event in earlier if event["cohort"] == list(statement.cohort)]
         self.begun_on: list[Device] = [event["device"] for event in own]
-        self.pace = own[-1]["seconds"] / len(own[-1]["units"]) if own else 0.0  # seconds a unit
+        self.pace = _pace(own[-1]) if own else None
 
     def run(self) -> None:
         """Does nothing if the predictions need something from a skipped stage."""
@@ -52,25 +55,28 @@ class Seal:
                 work = partial(self._compute, one, targets, device)
                 for commit in in_order(work, self._blocks(one), workers.lanes(one.steps, device)):
                     self.record.log("seal", **commit)
-                    self.pace = commit["seconds"] / len(commit["units"])
+                    self.pace = _pace(commit)
                     done += len(commit["units"])
                     self.evaluator.observer.progress(str(self.statement), done, len(self.units))
 
     def _blocks(self, one: Pass) -> Iterator[Indices]:
         """Blocks lie on a grid over the whole cohort, so that a resumed or parallel run cuts them as a serial one does.
 
-        The speed of the user's code is unknown, so its blocks go 1, 1, 2, 4, ... until they take too long.
+        The speed of the user's code is unknown, so its blocks grow from one unit until they take too long.
         """
         most, start = self.world.gate.index.block_units, 0
         cautious = self.world.workers.uses_user_code(one.steps)
         pending = np.isin(self.units, one.units)
         while start < len(self.units):
             size = min(most, start & -start or 1) if cautious else most
-            while cautious and size > 1 and size * self.pace > BLOCK_SECONDS:
+            while cautious and size > 1 and (size > start * GROWTH or self._is_too_long(size)):
                 size //= 2
             if pending[start : start + size].any():
                 yield self.units[start : start + size][pending[start : start + size]]
             start += size
+
+    def _is_too_long(self, size: int) -> bool:
+        return size > UNTIMED_UNITS if self.pace is None else size * self.pace > BLOCK_SECONDS
 
     def _compute(self, one: Pass, targets: Sequence[Target], device: Device, units: Indices) -> Json:
         world, start = self.world, time.perf_counter()
@@ -93,3 +99,9 @@ class Seal:
                 for kernel, arms in tally.seconds.items()
             },
         }
+
+
+def _pace(commit: Json) -> float:
+    """The kernels' seconds a unit. A commit's own seconds include the wait for a worker."""
+    seconds: float = sum(arm["seconds"] for arms in commit["kernels"].values() for arm in arms.values())
+    return seconds / len(commit["units"])

@@ -76,15 +76,17 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item], lanes: int) 
     if lanes == 1:
         yield from map(work, items)
         return
-    with ThreadPoolExecutor(lanes) as pool:
-        pending: deque[Future[Result]] = deque()
-        try:
-            for item in items:
-                pending.append(pool.submit(work, item))
-                if len(pending) > lanes:
-                    yield pending.popleft().result()
-            while pending:
+    pool, interrupted = ThreadPoolExecutor(lanes), False
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > lanes:
                 yield pending.popleft().result()
-        finally:
-            for future in pending:
-                future.cancel()
+        while pending:
+            yield pending.popleft().result()
+    except (KeyboardInterrupt, SystemExit):  # a block on a cluster may take minutes, or still wait for a worker
+        interrupted = True
+        raise
+    finally:
+        pool.shutdown(wait=not interrupted, cancel_futures=True)
