@@ -1,10 +1,12 @@
 """Text to syntax tree, within fixed limits, with errors in the user's words."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache
 from importlib.resources import files
+from itertools import count
 from typing import Any
 
 from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
@@ -27,6 +29,7 @@ _NEXT_DECLARATION = re.compile(
     re.MULTILINE,
 )
 _COMMENT_OR_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"|#[^\n]*')
+_WORD = re.compile(r"\w+")
 _SMALLER = "split it into smaller parts with `let`"
 
 
@@ -67,29 +70,29 @@ def parse_expression(text: str) -> n.Expression:
 
 def later_errors(text: str, first: ParseError) -> list[ParseError]:
     """`first` and the errors after it, found by reading on from the next line that starts a declaration."""
-    errors, header = [first], "caju 1\n"
+    errors, header, tokens = [first], "caju 1\n", count()  # all the tries share one limit, so they end soon
     while len(errors) < MAX_ERRORS and not isinstance(errors[-1], LimitError):
         resume = _NEXT_DECLARATION.search(text, errors[-1].span.start + 1)
         if resume is None or resume.start() < len(header):
             break
         try:
-            _parse(header.ljust(resume.start()) + text[resume.start() :], "file")
+            _parse(header.ljust(resume.start()) + text[resume.start() :], "file", tokens)
             break
         except ParseError as error:
             errors.append(error)
     return errors
 
 
-def _parse(text: str, start: str) -> Any:
+def _parse(text: str, start: str, tokens: Iterator[int] | None = None) -> Any:
     if len(text) > MAX_CHARACTERS:
         message = f"the protocol is longer than {MAX_CHARACTERS:,} characters"
         raise LimitError(n.Span(0, 1), message, 'move long values into a file and use file("path")')
     parser = _parser().parse_interactive(text, start=start)
     brackets, last = 0, None
     try:
-        for count, last in enumerate(parser.iter_parse()):
+        for number, last in zip(tokens or count(), parser.iter_parse(), strict=False):
             brackets += (last in ("(", "[", "{")) - (last in (")", "]", "}"))
-            _check_token(text, last, count, brackets)
+            _check_token(text, last, number, brackets)
         tree = parser.feed_eof(last)
     except UnexpectedCharacters as error:
         raise _bad_character(text, error.pos_in_stream or 0) from None
@@ -99,8 +102,8 @@ def _parse(text: str, start: str) -> Any:
     return tree
 
 
-def _check_token(text: str, token: Token, count: int, brackets: int) -> None:
-    if count >= MAX_TOKENS:
+def _check_token(text: str, token: Token, number: int, brackets: int) -> None:
+    if number >= MAX_TOKENS:
         raise LimitError(span_of(token), f"the protocol has more than {MAX_TOKENS:,} words and signs", "shorten it")
     if brackets > MAX_BRACKETS:
         raise LimitError(span_of(token), f"brackets nest more than {MAX_BRACKETS} deep", _SMALLER)
@@ -108,9 +111,6 @@ def _check_token(text: str, token: Token, count: int, brackets: int) -> None:
     if token[-1].isalnum() and (tail := _WORD.match(text, token.end_pos or 0)):
         span = n.Span(token.start_pos or 0, tail.end())
         raise ParseError(span, f"unexpected `{text[span.start : span.end][:40]}`", f"did you mean `{token[:40]}`?")
-
-
-_WORD = re.compile(r"\w+")
 
 
 def _check_nesting(roots: Any) -> None:

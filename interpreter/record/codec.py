@@ -34,6 +34,8 @@ def encode(value: Any) -> bytes:
             return {"dict": [[describe(key), describe(each)] for key, each in item.items()]}
         if isinstance(item, np.number | np.bool_) and item.dtype.kind in "biuf":
             return {"scalar": tensor(item.reshape(1))}
+        if isinstance(item, np.str_):
+            return str(item)
         if type(item) is np.ndarray and (found := array(item)):
             return {**found, "shape": item.shape}
         try:
@@ -45,6 +47,8 @@ def encode(value: Any) -> bytes:
     def array(item: NDArray[Any]) -> dict[str, Any] | None:
         if item.dtype.names:
             return {"columns": [[name, describe(item[name])] for name in item.dtype.names]}
+        if item.dtype.kind == "U":
+            return {"strings": item.ravel().tolist()}
         if item.dtype != object:
             return {"array": tensor(item)} if item.dtype.kind in "biuf" and item.dtype.itemsize <= 8 else None
         flat = item.ravel().tolist()
@@ -72,6 +76,8 @@ def decode(data: bytes, *, unpickle: bool) -> Any:
                 return tensors[name][0]
             case {"array": name, "shape": shape}:
                 return tensors[name].reshape(shape)
+            case {"strings": strings, "shape": shape}:
+                return np.array(strings, dtype=str).reshape(shape)
             case {"texts": texts, "codes": name, "shape": shape}:
                 return np.array(texts, dtype=object)[tensors[name]].reshape(shape)
             case {"objects": items, "shape": shape}:

@@ -1,6 +1,5 @@
 """The per-user log of opened truth, which tells a later study that its truth has been seen before."""
 
-import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from platformdirs import user_state_path
 
 from .. import hashing
+from ..errors import CajuError, RecordError
 from . import files, ledger
 from .files import Json
 
@@ -23,7 +23,12 @@ def note(truth: Truth, opening: Json) -> None:
     """`opening` says which run opened which cohort. Noting the same opening again replaces its entry."""
     name, entry = hashing.of_json([opening["run"], opening["cohort"]]), opening | {"time": ledger.now()}
     for digest, units in truth.items():
-        files.write(_folder() / digest / f"{name}.json", hashing.canonical(entry | {"units": units}))
+        try:
+            files.write(_folder() / digest / f"{name}.json", hashing.canonical(entry | {"units": units}))
+        except OSError as error:
+            message = f"the exposure log in {_folder()} cannot be written: {error.strerror}"
+            fix = "nothing is lost: free some space, or set XDG_STATE_HOME to a folder that you can write"
+            raise CajuError(message, fix) from None
 
 
 def earlier(truth: Truth, own_run: str | None = None) -> list[Json]:
@@ -31,8 +36,8 @@ def earlier(truth: Truth, own_run: str | None = None) -> list[Json]:
     found: dict[str, Json] = {}
     for digest, units in truth.items():
         for path in (_folder() / digest).glob("*.json"):
-            with suppress(ValueError, KeyError):  # not an entry of ours
-                entry = json.loads(path.read_bytes())
+            with suppress(RecordError):  # not an entry of ours
+                entry = files.parse(files.read(path), "exposure", path)
                 shared = len(set(units).intersection(entry["units"])) if units and entry["units"] else 1
                 if shared and entry["run"] != own_run:
                     found.setdefault(path.name, entry | {"units": 0})["units"] += shared

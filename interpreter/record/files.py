@@ -29,10 +29,14 @@ def write(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        rename(partial, path)
     finally:
         partial.unlink(missing_ok=True)
-    _sync(path.parent)
+
+
+def rename(old: Path, new: Path) -> None:
+    old.replace(new)
+    _sync(new.parent)
 
 
 def make_folder(folder: Path) -> None:
@@ -57,7 +61,8 @@ def read(path: Path) -> bytes:
 
 
 def pretty(value: object) -> bytes:
-    return (json.dumps(value, indent=1, sort_keys=True, allow_nan=False, ensure_ascii=False) + "\n").encode()
+    text = json.dumps(value, indent=1, sort_keys=True, allow_nan=False, ensure_ascii=False)
+    return f"{text}\n".encode(errors="backslashreplace")  # a lone surrogate becomes its JSON escape
 
 
 def parse(data: bytes, schema: str, where: object) -> Json:

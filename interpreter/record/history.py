@@ -26,6 +26,7 @@ class History:
         self.location: Json = {}
         self.seals: dict[str, list[tuple[Json, str]]] = defaultdict(list)  # each commit, with its stored file
         self.frozen: dict[str, str] = {}
+        self.frozen_dropped: dict[str, dict[str, int]] = {}  # the missing cells that each frozen value skipped
         self.outcomes: dict[str, Json] = {}
         self.failures: list[Json] = []
         self.before_deviation: dict[int, list[Json]] = {}  # the outcomes as they stood then
@@ -48,6 +49,7 @@ class History:
                     self.stored.add(entry["file"])
             case "freeze":
                 self.frozen.update({part["key"]: part["file"] for part in event["parts"]})
+                self.frozen_dropped.update({part["key"]: part["dropped"] for part in event["parts"]})
                 self.stored.update(part["file"] for part in event["parts"])
             case "open":
                 self._open(event)

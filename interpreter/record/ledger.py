@@ -51,10 +51,9 @@ def read(path: Path) -> tuple[list[Json], bytes]:
 
 
 def append(path: Path, line: bytes, end: int) -> None:
-    """Write at `end`, over whatever a failed write left there."""
+    """Write at `end`, over any torn tail. That is cut off only afterwards, so no crash drops it without a note."""
     with path.open("r+b") as file:
-        file.truncate(end)
         file.seek(end)
         file.write(line)
-        file.flush()
+        file.truncate()
         os.fsync(file.fileno())

@@ -14,7 +14,9 @@ from .history import History
 from .store import Store
 
 LOCK, TEXT, RESULTS, INTEGRITY, REPORT = "lock.json", "protocol.locked", "results.json", "integrity.json", "report.html"
-BUSY = ".busy"
+BUSY, NEW_LEDGER = ".busy", ".ledger.new"
+# Git must not convert the line ends of files that are known by their hashes.
+FOR_GIT = {".gitattributes": b"* -text\n", ".gitignore": f"{BUSY}\n".encode()}
 
 
 def audit_path(folder: Path, number: int) -> Path:
@@ -22,9 +24,9 @@ def audit_path(folder: Path, number: int) -> Path:
 
 
 def is_locked(folder: Path) -> bool:
-    """The ledger is written last, so without it a lock was cut short, unless work shows that it was lost."""
-    signs = (ledger.NAME, RESULTS, INTEGRITY)
-    return any((folder / name).exists() for name in signs)
+    """A lock writes its ledger first and names it last, which tells a lock cut short from a lost ledger."""
+    begun = any((folder / name).exists() for name in (LOCK, RESULTS, INTEGRITY))
+    return (begun and not (folder / NEW_LEDGER).exists()) or (folder / ledger.NAME).exists()
 
 
 def require_locked(folder: Path) -> None:
@@ -54,19 +56,26 @@ def held(folder: Path) -> Iterator[None]:
 def create(
     folder: Path, lock: Json, text: str, audits: Sequence[Json], sources: Mapping[str, bytes], **noted: Any
 ) -> None:
+    events = [ledger.chained(None, "lock", {"digest": hashing.of_bytes(data := files.pretty(lock)), **noted})]
+    if audits:
+        events.append(ledger.chained(events[-1], "amend", {"audits": _entries(audits)}))
+    files.write(folder / NEW_LEDGER, ledger.lines(events))
+    _keep(folder, audits, sources)
+    settings = {name: content for name, content in FOR_GIT.items() if not (folder / name).exists()}
+    for name, content in (settings | {TEXT: text.encode(), LOCK: data}).items():
+        files.write(folder / name, content)
+    files.rename(folder / NEW_LEDGER, folder / ledger.NAME)
+
+
+def _keep(folder: Path, audits: Sequence[Json], sources: Mapping[str, bytes]) -> None:
     for source in sources.values():
         Store(folder).put(source)
-    files.write(folder / TEXT, text.encode())
-    files.write(folder / LOCK, data := files.pretty(lock))
-    events = [ledger.chained(None, "lock", {"digest": hashing.of_bytes(data), **noted})]
-    if audits:
-        events.append(ledger.chained(events[-1], "amend", {"audits": [_write_audit(folder, each) for each in audits]}))
-    files.write(folder / ledger.NAME, ledger.lines(events))
+    for audit in audits:
+        files.write(audit_path(folder, audit["number"]), files.pretty(audit))
 
 
-def _write_audit(folder: Path, audit: Json) -> Json:
-    files.write(audit_path(folder, audit["number"]), data := files.pretty(audit))
-    return {"number": audit["number"], "digest": hashing.of_bytes(data)}
+def _entries(audits: Sequence[Json]) -> list[Json]:
+    return [{"number": audit["number"], "digest": hashing.of_bytes(files.pretty(audit))} for audit in audits]
 
 
 def _checked(path: Path, digest: str, holder: str) -> bytes:
@@ -113,24 +122,25 @@ class Record:
             self.history.add(entry)
         return entry
 
-    def amend(self, audits: Sequence[Json]) -> None:
+    def amend(self, audits: Sequence[Json], sources: Mapping[str, bytes]) -> None:
         """One event for all the blocks, so that a crash records all or none."""
+        _keep(self.folder, audits, sources)
         self.audits.update({audit["number"]: audit for audit in audits})
-        self.log("amend", audits=[_write_audit(self.folder, audit) for audit in audits])
+        self.log("amend", audits=_entries(audits))
 
-    def recover(self) -> Json | None:
+    def recover(self) -> None:
         """Note a torn last line and clear away what a crash left unlogged. The folder must be held."""
+        published = 0
         with suppress(RecordError):  # a derived file: if it is lost, it is written again
-            seen = files.parse(files.read(self.folder / INTEGRITY), "integrity", INTEGRITY)["ledger"]["events"]
-            if seen > len(self.history.events) + 1:
-                raise CajuError(f"{self.folder / ledger.NAME} has lost lines: {INTEGRITY} counts {seen}", files.RESTORE)
-        noted = (
-            self.log("recover", dropped_bytes=len(self.torn), digest=hashing.of_bytes(self.torn)) if self.torn else None
-        )
-        self.torn = b""
+            published = files.parse(files.read(self.folder / INTEGRITY), "integrity", INTEGRITY)["ledger"]["events"]
+        if published > len(self.history.events) + 1:  # the one line that may be torn only names the derived files
+            message = f"{self.folder / ledger.NAME} has lost lines: {INTEGRITY} counts {published}"
+            raise RecordError(message, files.RESTORE)
+        if self.torn:
+            self.log("recover", dropped_bytes=len(self.torn), digest=hashing.of_bytes(self.torn))
+            self.torn = b""
         for path in self.unlogged():
             path.unlink()
-        return noted
 
     def unlogged(self) -> list[Path]:
         """Files of the record's own kinds that no event accounts for."""

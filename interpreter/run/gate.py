@@ -19,6 +19,7 @@ from .table import Table, make
 from .watch import read_as_gate
 
 MOVED = "if the data has moved, say where with --set; if it has to change, append an amendment"
+RENAMED = "data may move, but its files keep their names; if it has to change, append an amendment"
 
 
 class DataMissingError(CajuError):
@@ -62,7 +63,7 @@ class Gate:
             raise DataMissingError(f"the data file {file.path} cannot be read: {error.strerror}", MOVED) from None
         digest = hashing.of_bytes(data)
         if self._locked is not None and file.name not in self._locked:
-            raise RecordError(f"the data file {file.path} is not one of those that were locked", MOVED)
+            raise RecordError(f"the data file {file.path} is not one of those that were locked", RENAMED)
         if digest != (self._locked or self.digests).get(file.name, digest):
             raise RecordError(f"the data file {file.path} has changed since it was locked", f"restore it; {MOVED}")
         self.digests[file.name] = digest

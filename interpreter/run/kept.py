@@ -84,6 +84,10 @@ class Kept:
     def frozen(self, node: Node) -> Table:
         return self._load(self._history.frozen[self._keys.node(node)])[0]
 
+    def dropped(self, node: Node) -> dict[str, int]:
+        """The missing cells that were skipped when this value was frozen."""
+        return self._history.frozen_dropped[self._keys.node(node)]
+
     def recalled(self, node: Node, block: Block) -> Table:
         """What another run sealed last under the same name, for the same units."""
         folder, name = self._plan.files[node["file"]].parent, node["name"]

@@ -36,6 +36,27 @@ def due_before(world: World, stage: Stage | None, position: int = 0) -> Due:
     return due
 
 
+def newly_settled(evaluator: Evaluator, progress: Progress) -> list[Json]:
+    """The contrasts whose cohorts are open and the policies that are one arm, if all they need is there by now."""
+    evaluator.expect(due := due_before(evaluator.world, None))
+    candidates = (t for t in progress.plan.of_kind("contrast", "policy", "oracle") if _is_result(t, evaluator, due))
+    pending = {key: t for t in candidates if (key := progress.keys.target(t)) not in progress.history.outcomes}
+    found = zip(pending, outcomes(evaluator, list(pending.values())), strict=True)
+    return [result | {"key": key} for key, result in found if result["value"]]
+
+
+def _is_result(target: Target, evaluator: Evaluator, due: Due) -> bool:
+    (node,) = target.nodes
+    if target.kind == "contrast":
+        return evaluator.world.gate.is_open(evaluator.world.units(node["cohort"]))
+    if node.type.axis or len(node.type.arms) > 1:
+        return False
+    reached = upstream([node], lambda each: () if each in due.frozen or each.op == "predict" else each.args)
+    unsealed = (each for each in reached if each.op == "predict" and each["name"] not in due.seals)
+    needed = [*(each for each in reached if each not in due.frozen), *upstream(unsealed)]
+    return not any(each.op == "call" and not each["metric"] for each in needed)
+
+
 class Runner(Observer):
     def __init__(self, world: World, record: Record, progress: Progress, listener: Listener) -> None:
         self.world, self.record, self.state, self.listener = world, record, progress, listener
@@ -69,7 +90,9 @@ class Runner(Observer):
         """A fit is frozen when it is first computed, and used as stored, so that a resumed run sees the same."""
         if node not in self._freezes or value.skipped:
             return value
-        part = {"key": self.keys.node(node), "file": self.record.store.put(encode([value]))}
+        counts = (item for each in (node, *node.args) for item in self.evaluator.dropped.get(each, {}).items())
+        dropped = dict(sorted(counts))  # the largest count for each axis
+        part = {"key": self.keys.node(node), "file": self.record.store.put(encode([value])), "dropped": dropped}
         self.record.log("freeze", name=self._freezes[node], parts=[part], seconds=self._elapsed())
         return self.world.kept.frozen(node)
 
@@ -98,6 +121,7 @@ class Runner(Observer):
             self.evaluator.expect(due)
             if statement.verb == "seal":
                 Seal(stage, statement, self.evaluator, self.record, self.keys).run()
+                self.evaluator = Evaluator(self.world, self)  # what came from unsealed predictions no longer holds
             else:
                 self.listener(str(statement), 0, 1)
                 self._step(stage, position, statement)
@@ -161,34 +185,16 @@ class Runner(Observer):
                     if hashing.canonical(first) != hashing.canonical(second):
                         message = f"`{first['name']}` came out differently when it was evaluated a second time"
                         raise RunError(message, "seed whatever is random in its metric kernels")
-            keys = [self.keys.target(target, stage) for target in pending]
-            self._log(stage.name, position, results, keys, twice)
+            keyed = [each | {"key": self.keys.target(t, stage)} for t, each in zip(pending, results, strict=True)]
+            self._log(stage.name, position, keyed, twice)
         if failed := self.state.failed():
             raise CheckFailedError(failed)
 
     def _settle(self, stage: str) -> None:
-        """Log the contrasts whose cohorts are open and the policies that are one arm, once all they need is there."""
         self._purpose = "contrasts and policies"
-        self.evaluator.expect(due := due_before(self.world, None))
-        candidates = [t for t in self.plan.of_kind("contrast", "policy", "oracle") if self._is_result(t, due)]
-        pending = [target for target in candidates if self.keys.target(target) not in self.history.outcomes]
-        ready = [
-            (t, found) for t, found in zip(pending, outcomes(self.evaluator, pending), strict=True) if found["value"]
-        ]
-        if ready:
-            self._log(stage, None, [found for _, found in ready], [self.keys.target(t) for t, _ in ready], False)
+        if results := newly_settled(self.evaluator, self.state):
+            self._log(stage, None, results, False)
 
-    def _is_result(self, target: Target, due: Due) -> bool:
-        (node,) = target.nodes
-        if target.kind == "contrast":
-            return self.world.gate.is_open(self.world.units(node["cohort"]))
-        if node.type.axis or len(node.type.arms) > 1:
-            return False
-        reached = upstream([node], lambda each: () if each in due.frozen or each.op == "predict" else each.args)
-        unsealed = (each for each in reached if each.op == "predict" and each["name"] not in due.seals)
-        needed = [*(each for each in reached if each not in due.frozen), *upstream(unsealed)]
-        return not any(each.op == "call" and not each["metric"] for each in needed)
-
-    def _log(self, stage: str, position: int | None, results: list[Json], keys: list[str], twice: bool) -> None:
-        keyed = [result | {"key": key} for result, key in zip(results, keys, strict=True)]
-        self.record.log("outcome", stage=stage, statement=position, results=keyed, twice=twice, seconds=self._elapsed())
+    def _log(self, stage: str, position: int | None, results: list[Json], twice: bool) -> None:
+        seconds = self._elapsed()
+        self.record.log("outcome", stage=stage, statement=position, results=results, twice=twice, seconds=seconds)

@@ -1,4 +1,8 @@
-"""Stops a kernel from opening a data file behind the gate's back, through Python's audit hook."""
+"""Stops a kernel from opening a data file behind the gate's back, through Python's audit hook.
+
+A library that opens files in C raises no audit event. inotify would see that, but not who did it, and so would fail a
+seal whenever an editor or another study read the same data.
+"""
 
 import os
 import sys
@@ -10,6 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import RunError
+
+OPENS = ("open", "sqlite3.connect")
+COMMANDS = {"subprocess.Popen": 1, "os.posix_spawn": 1, "os.exec": 1, "os.system": 0}  # with the place of their words
 
 _gate = threading.local()
 _watches: dict[object, tuple["DataWatch", list[str]]] = {}  # one for each running kernel, with what it was refused
@@ -67,11 +74,11 @@ def _install() -> None:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if not _watches or event not in ("open", "subprocess.Popen", "os.system") or getattr(_gate, "reading", False):
+    if not _watches or event not in (*OPENS, *COMMANDS) or getattr(_gate, "reading", False):
         return
     paths = arguments[:1]
-    if event != "open":
-        command = arguments[1] if event == "subprocess.Popen" else arguments[0]
+    if event in COMMANDS:
+        command = arguments[COMMANDS[event]]
         words = [command] if isinstance(command, str | bytes | os.PathLike) else command
         paths = (*words, *(part.strip("'\"<") for word in words for part in os.fsdecode(word).split()))
     for watch, refused in list(_watches.values()):

@@ -15,7 +15,7 @@ from ..run.progress import Progress
 from .audits import audit_of
 from .binding import bind
 from .hashes import differences
-from .locked import grown_text, how_to_amend, recorded_plan, relocated
+from .locked import OTHER_PLAN, grown_text, how_to_amend, recorded_plan, relocated
 from .paths import Study
 from .publish import publish
 
@@ -37,6 +37,7 @@ def amend(study: Study, texts: Mapping[str, str]) -> list[Json]:
         binding = bind(study, plan).binding
         changes = list(differences(history.binding, binding))
         if not blocks:
+            changes += [OTHER_PLAN] if binding["plan"] != history.binding["plan"] else []
             if changes:
                 raise CajuError(f"something has {'; '.join(changes)}, and no new block says why", how_to_amend(history))
             return []
@@ -48,7 +49,7 @@ def amend(study: Study, texts: Mapping[str, str]) -> list[Json]:
         audits[-1]["voided"] = list(dict.fromkeys(work for key, work in done.items() if key not in kept))
         if location != history.location:
             record.log("locate", location=location)
-        record.amend(audits)
+        record.amend(audits, plan.library.sources)
         if history.of("publish"):
             publish(record, Progress(plan, history))
         return audits

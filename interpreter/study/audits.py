@@ -1,9 +1,13 @@
 """An amendment block as the record keeps it."""
 
+from collections.abc import Sequence
+
 from caju_dsl.grammar import nodes as syntax
 
 from ..plan.amend import title_of
+from ..plan.model import Plan
 from ..record.files import FORMAT, Json
+from .prefix import first_break
 
 
 def audit_of(block: syntax.Amendment, text: str, *, before_lock: bool) -> Json:
@@ -20,6 +24,16 @@ def audit_of(block: syntax.Amendment, text: str, *, before_lock: bool) -> Json:
         "voided": [],
         "opened": [],
     }
+
+
+def tell_of(audits: Sequence[Json], plan: Plan, locked_text: str) -> bool:
+    """Whether these audits say of each of the plan's blocks what its text says."""
+    blocks = (audit_of(each, "", before_lock=each.span.start < len(locked_text)) for each in plan.tree.amendments)
+    stated, written = (
+        [[each[key] for key in ("number", "kind", "date", "reason", "before_lock")] for each in side]
+        for side in (audits, blocks)
+    )
+    return stated == written and first_break(locked_text, plan.text) is None
 
 
 def _in_words(change: syntax.Declaration | syntax.Replace | syntax.Supersede) -> str:

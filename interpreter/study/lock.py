@@ -29,7 +29,8 @@ def locked(
     with held(study.folder):
         if bound and not is_locked(study.folder):
             _write(study, bound, texts)
-            yield Record(study.folder), bound
+            (record := Record(study.folder)).recover()  # an earlier lock may have been cut short
+            yield record, bound
         else:
             record = Record(study.folder)
             yield record, _reopen(study, record, texts)

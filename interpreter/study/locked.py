@@ -13,6 +13,8 @@ from .hashes import changed_library, code_hashes, differences, file_hashes, pres
 from .paths import Study
 from .prefix import first_break, has_blocks
 
+OTHER_PLAN = "changed the plan that this text compiles to (another release of caju-dsl)"
+
 
 def recorded_plan(
     study: Study, record: Record, history: History | None = None, location: Json | None = None, *, prove: bool = False
@@ -73,7 +75,7 @@ def unchanged_plan(study: Study, record: Record, texts: Mapping[str, str]) -> tu
         changes += differences(history.binding, code_hashes(live))
     changes += differences(history.binding, {"files": file_hashes(plan)})
     if plan.digest != history.binding["plan"]:
-        changes.append("changed the plan that this text compiles to (another release of caju-dsl)")
+        changes.append(OTHER_PLAN)
     if changes:
         fix = f"undo that, or {how_to_amend(history)}; the block may be empty"
         raise RecordError(f"since the lock, something has {'; '.join(changes)}", fix)

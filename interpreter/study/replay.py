@@ -1,13 +1,20 @@
 """Computes again, from the seals and the data, each result, choice and condition that the ledger holds."""
 
+import json
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from caju_dsl.kernels.signature import Device
 
 from .. import hashing
+from ..diagnostics import listed
 from ..errors import CajuError
 from ..plan.graph import Node, upstream
 from ..plan.model import Stage, fitted_parts, is_fit
@@ -15,18 +22,29 @@ from ..record import codec
 from ..record.files import Json
 from ..record.store import Store
 from ..run.arguments import FileMissingError
-from ..run.code import UserCodeRefusedError
+from ..run.code import Kernels, UserCodeRefusedError
 from ..run.evaluate import Evaluator
+from ..run.kept import encode
 from ..run.outcomes import outcomes
 from ..run.progress import Progress
-from ..run.stages import due_before
+from ..run.stages import due_before, newly_settled
 from ..run.workers import Workers
-from .binding import Bound, kernels_of, mark_opened, world_of
+from .binding import Bound, mark_opened, world_of
+from .hashes import changed_library
 from .paths import Study
 from .verification import Part
 
 # Other processors and library versions round the last digits differently.
 RELATIVE, ABSOLUTE = 1e-9, 1e-12
+
+
+class _Wary(Kernels):
+    def call(self, name: str, arguments: Mapping[str, Any], device: Device) -> Any:
+        """A built-in kernel that is given a folder may import the code in it."""
+        places = (Path(value) for value in arguments.values() if isinstance(value, str | Path))
+        if not self.user_code and any(map(os.path.isdir, places)):
+            raise UserCodeRefusedError(name)
+        return super().call(name, arguments, device)
 
 
 class _CpuOnly(Workers):
@@ -45,28 +63,32 @@ class Replay(ExitStack):
     ) -> None:
         super().__init__()
         self.plan, self.progress, self.part, self.store = bound.plan, progress, part, store
-        self.workers = _CpuOnly(kernels_of(study, self.plan, bound.gate, user_code=run_code), "cpu")
+        data = [file.path for file in bound.gate.source.files]
+        self.workers = _CpuOnly(_Wary.of(self.plan, study.file.parent, data, run_code), "cpu")
+        self._changed = changed_library(self.plan, bound.binding["code"])
         self.enter_context(self.workers.kernels.importable())
         self.world = world_of(bound, progress, store, self.workers)
         self.evaluator = Evaluator(self.world)
         self._stages = {stage.name: stage for stage in self.plan.stages}
-        self._runs: dict[str, bool] = {}
+        self._runs: dict[str, str] = {}
 
     def check(self, event: Json) -> None:
         """Before the event joins the history. Its place in the plan has been checked."""
-        if event["event"] in ("start", "freeze", "outcome"):
+        if event["event"] in ("start", "freeze", "outcome", "stage"):
             mark_opened(self.world.gate, self.progress.history)
         match event["event"]:
             case "start" if (stage := self._stages[event["stage"]]).when:
-                self._attempt(f"the condition of stage `{stage.name}`", lambda: self._condition(stage))
-            case "stage":
-                always = self._stages[event["stage"]].when is None
-                if self._runs.pop(event["stage"], always or event["status"] == "done") != (event["status"] == "done"):
-                    self.part.fail(f"stage `{event['stage']}` is recorded as {event['status']}, against its condition")
+                self._attempt(f"the condition of stage `{stage.name}`", partial(self._condition, stage))
+            case "seal":
+                self.evaluator = Evaluator(self.world)  # as in a run
             case "freeze":
-                self._attempt(f"the frozen `{event['name']}`", lambda: self._freeze(event))
+                self._attempt(f"the frozen `{event['name']}`", partial(self._freeze, event))
             case "outcome":
                 self._outcomes(event)
+            case "stage":
+                if self._runs.pop(event["stage"], event["status"]) != event["status"]:
+                    self.part.fail(f"stage `{event['stage']}` is recorded as {event['status']}, against its condition")
+                self._attempt(f"what stage `{event['stage']}` settles", self._nothing_left_out)
 
     def _attempt(self, what: str, work: Callable[[], None]) -> None:
         self.workers.stood_in = False
@@ -76,28 +98,38 @@ class Replay(ExitStack):
             self.part.omit(f"{what} needs the study's own Python: pass --run-code if you trust it")
         except FileMissingError as error:
             self.part.omit(f"{what}: {error.message}")
-        except CajuError as error:
-            self.part.fail(f"{what} cannot be computed again: {error.message}")
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:  # a forged record may store anything under a hash that fits
+            cause = error.message if isinstance(error, CajuError) else repr(error)
+            self.part.fail(f"{what} cannot be computed again: {cause:.300}")
 
     def _condition(self, stage: Stage) -> None:
         assert stage.when
         self.evaluator.expect(due_before(self.world, stage))
-        self._runs[stage.name] = bool(self.evaluator.value(stage.when).item())
+        self._runs[stage.name] = "done" if self.evaluator.value(stage.when).item() else "skipped"
+
+    def _nothing_left_out(self) -> None:
+        for result in newly_settled(self.evaluator, self.progress):
+            self.part.fail(f"the {result['kind']} `{result['name']}` follows from the plan, and is left out")
 
     def _freeze(self, event: Json) -> None:
         """A choice is made again. A fit is not: its hash, logged before truth opened, is the evidence."""
-        stored = {part["key"]: part["file"] for part in event["parts"]}
+        stored, kept = {part["key"]: part for part in event["parts"]}, self.world.kept
         for stage, position, node in self._frozen_parts():
-            if file := stored.pop(self.progress.keys.node(node), None):
-                kept = self.world.kept
-                if not any(
-                    is_fit(each) and not kept.is_frozen(each) for each in upstream([node], _unless(kept.is_frozen))
-                ):
-                    self.evaluator.expect(due_before(self.world, stage, position))
-                    found = self.evaluator.evaluate([node])[0]
-                    (logged,) = codec.decode(self.store.get(file), unpickle=self.workers.kernels.user_code)
-                    if found.values.dtype.kind in "biuf":
-                        self._compare(f"the frozen `{event['name']}`", logged["values"].tolist(), found.values.tolist())
+            part = stored.pop(self.progress.keys.node(node), None)
+            unfrozen = (each for each in upstream([node], _unless(kept.is_frozen)) if not kept.is_frozen(each))
+            if part and not any(map(is_fit, unfrozen)):
+                self.evaluator.expect(due_before(self.world, stage, position))
+                logged = self._stored_form(self.store.get(part["file"]), part["dropped"])
+                self._compare(f"the frozen `{event['name']}`", logged, partial(self._choice, node))
+
+    def _choice(self, node: Node, evaluator: Evaluator) -> Json:
+        return self._stored_form(encode(evaluator.evaluate([node])), evaluator.dropped[node])
+
+    def _stored_form(self, data: bytes, dropped: Mapping[str, int]) -> Json:
+        (table,) = _plain(codec.decode(data, unpickle=self.workers.kernels.user_code))
+        return {"value": table.pop("values"), "dropped": dropped, **table}
 
     def _frozen_parts(self) -> Iterator[tuple[Stage, int, Node]]:
         for stage in self.plan.stages:
@@ -108,35 +140,51 @@ class Replay(ExitStack):
     def _outcomes(self, event: Json) -> None:
         stage = None if event["statement"] is None else self._stages[event["stage"]]
         self.evaluator.expect(due_before(self.world, stage, event["statement"] or 0))
+        with suppress(Exception):  # together they share their passes; each then meets its own fault
+            self.evaluator.evaluate([n for each in event["results"] for n in self.plan.targets[each["name"]].nodes])
+        for logged in event["results"]:
+            what = f"the {logged['kind']} `{logged['name']}`"
+            self._attempt(what, partial(self._compare, what, logged, partial(self._outcome, logged)))
 
-        def compare(logged: Sequence[Json]) -> None:
-            found = outcomes(self.evaluator, [self.plan.targets[each["name"]] for each in logged])
-            for old, new in zip(logged, found, strict=True):
-                self._compare(f"the {old['kind']} `{old['name']}`", old, new | {"key": old["key"]})
+    def _outcome(self, logged: Json, evaluator: Evaluator) -> Json:
+        return outcomes(evaluator, [self.plan.targets[logged["name"]]])[0] | {"key": logged["key"]}
 
-        try:
-            self.workers.stood_in = False
-            compare(event["results"])  # together they share their passes
-        except (UserCodeRefusedError, codec.PickledError, CajuError):
-            for each in event["results"]:
-                self._attempt(f"the {each['kind']} `{each['name']}`", lambda: compare([each]))  # noqa: B023
-
-    def _compare(self, what: str, logged: Any, found: Any) -> None:
-        if repr(logged) == repr(found) or (
-            isinstance(found, dict) and hashing.of_json(logged) == hashing.of_json(found)
-        ):
+    def _compare(self, what: str, logged: Json, compute: Callable[[Evaluator], Json]) -> None:
+        found = compute(self.evaluator)
+        if _text(logged) == _text(found):
             self.part.count += 1
-        elif _close(logged, found):
+            return
+        if _close(logged, found):
             self.part.omit(f"{what} agrees to {RELATIVE:g} but not to the last digit, as on another processor or numpy")
+            return
+        (fresh := Evaluator(self.world)).expect(self.evaluator.due)
+        if not _close(found, compute(fresh)):
+            self.part.omit(f"{what} needs an unsealed kernel that gives another value each time")
         elif self.workers.stood_in:
             self.part.omit(f"{what} comes out differently, but needs an unsealed GPU kernel that ran here on the CPU")
         else:
-            was, now = (each["value"] if isinstance(each, dict) else each for each in (logged, found))
-            self.part.fail(f"{what} does not follow from the seals: recorded {was!r:.200}, computed {now!r:.200}")
+            key = next(key for key in ("value", *found) if not _close(logged.get(key), found[key]))
+            values = f"{key} recorded {logged.get(key)!r:.200}, computed {found[key]!r:.200}"
+            release = f" (this release has other kernels for {listed(self._changed)})" if self._changed else ""
+            self.part.fail(f"{what} does not follow from the seals: {values}{release}")
 
 
 def _unless(stop: Callable[[Node], bool]) -> Callable[[Node], Sequence[Node]]:
     return lambda node: () if stop(node) else node.args
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value if value is None or isinstance(value, int | float | str) else hashing.of_bytes(codec.encode(value))
+
+
+def _text(value: Json) -> str:
+    return json.dumps(value, sort_keys=True)
 
 
 def _close(a: Any, b: Any) -> bool:
@@ -145,5 +193,5 @@ def _close(a: Any, b: Any) -> bool:
     if isinstance(a, list) and isinstance(b, list):
         return len(a) == len(b) and all(map(_close, a, b))
     if isinstance(a, float) and isinstance(b, float):
-        return math.isclose(a, b, rel_tol=RELATIVE, abs_tol=ABSOLUTE)
+        return math.isclose(a, b, rel_tol=RELATIVE, abs_tol=ABSOLUTE) or (math.isnan(a) and math.isnan(b))
     return bool(a == b)

@@ -9,13 +9,14 @@ from ..errors import CajuError
 from ..plan.model import Plan
 from ..record import files, ledger
 from ..record.files import Json
-from ..record.record import INTEGRITY, LOCK, REPORT, RESULTS, Record, require_locked
+from ..record.record import INTEGRITY, REPORT, RESULTS, Record, require_locked
 from ..report.integrity_file import integrity
 from ..report.results_file import results
 from ..run.gate import DataMissingError, Gate
 from ..run.members import resolve
 from ..run.progress import Progress
 from ..run.stages import Listener
+from .audits import tell_of
 from .binding import Bound, kernels_of, rebind
 from .hashes import differences, present_file_hashes, present_source_hashes
 from .locked import grown_text, recorded_plan, relocated
@@ -30,8 +31,7 @@ REWRITE = "if a run was cut short, `caju-dsl report` writes it again"
 
 
 def verify(study: Study, texts: Mapping[str, str], run_code: bool, listener: Listener) -> Verification:
-    if not (study.folder / LOCK).exists():
-        require_locked(study.folder)
+    require_locked(study.folder)
     chain = Part("ledger", "events chained to the lock, its text and the amendments")
     with chain.catching():
         record = Record(study.folder)
@@ -115,10 +115,10 @@ class _Verifier:
         self.data.count = len(bound.gate.digests)
         if absent:
             self.data.omit(f"{len(absent):,} data files are not here, among them {absent[0].path}")
-        elif self._has_its_cohorts(bound):
+        elif self.has_its_cohorts(bound):
             self.final = bound
 
-    def _has_its_cohorts(self, bound: Bound) -> bool:
+    def has_its_cohorts(self, bound: Bound) -> bool:
         plan, gate = bound.plan, bound.gate
         members = resolve(plan, gate, kernels_of(self.study, plan, gate, user_code=False))
         locked = {name: (cohort["purpose"], cohort["members"]) for name, cohort in bound.binding["cohorts"].items()}
@@ -150,7 +150,7 @@ class _Verifier:
         for audit in (self.record.audits[entry["number"]] for entry in event["audits"]):
             if self.history.formal_open and audit["kind"] != "deviation":
                 self.order.fail(f"amendment {audit['number']} comes after formal truth was opened")
-            if audit["before_lock"] and event["seq"] != 2:
+            if audit["before_lock"] and (event["seq"] != 2 or audit["changed"]):
                 self.order.fail(f"amendment {audit['number']} claims to come before the lock")
             for name, cohort in audit["changed"].get("cohorts", {}).items():
                 if self.history.barred(cohort):
@@ -192,9 +192,14 @@ class _Epoch(ExitStack):
     def progress(self) -> Progress:
         own, history = self.verifier, self.verifier.history
         plan = recorded_plan(own.study, own.record, history, own.location, prove=True)
-        blocks = [(block.number, block.kind) for block in plan.tree.amendments]
-        if plan.digest != history.binding["plan"] or blocks != [(a["number"], a["kind"]) for a in history.amendments]:
-            raise CajuError("the recorded text does not give the recorded plan and amendments")
+        purposes = {name: cohort["purpose"] for name, cohort in history.binding["cohorts"].items()}
+        if (plan.digest, {name: each.purpose for name, each in plan.cohorts.items()}) != (
+            history.binding["plan"],
+            purposes,
+        ):
+            raise CajuError("the recorded text does not give the recorded plan")
+        if not tell_of(history.amendments, plan, own.record.locked_text):
+            raise CajuError("the files in audit/ do not match the amendments in the recorded text")
         own.protocol.count += 1
         return Progress(plan, history)
 
@@ -208,11 +213,16 @@ class _Epoch(ExitStack):
         if own.final is None or own.stored.faults or own.data.faults:
             own.replayed.omit("nothing is recomputed without the locked data and sealed files")
             return None
-        if binding["data"] != own.final.binding["data"]:
-            own.replayed.omit("results from before an amendment changed the data cannot be recomputed")
+        final = own.final
+        if binding["data"] != final.binding["data"] or not binding["files"].items() <= final.binding["files"].items():
+            own.replayed.omit("results from before an amendment changed the data or a file cannot be recomputed")
             return None
-        same = (plan.data, plan.graph.layout) == (own.final.plan.data, own.final.plan.graph.layout)
-        bound = rebind(plan, binding, own.final.gate if same else Gate(plan, binding["data"]))
+        assert plan.data and final.plan.data
+        plan.data = plan.data._replace(paths=final.plan.data.paths)  # the same bytes, wherever they lay then
+        same = (plan.data, plan.graph.layout) == (final.plan.data, final.plan.graph.layout)
+        bound = rebind(plan, binding, final.gate if same else Gate(plan, binding["data"]))
+        if binding != final.binding and not own.has_its_cohorts(bound):
+            return None
         replay = Replay(own.study, bound, self.progress, own.record.store, own.replayed, own.run_code)
         return self.enter_context(replay)
 
