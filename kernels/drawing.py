@@ -1,4 +1,7 @@
-"""Turns the figures of `plot` into images. The same figure gives the same bytes, whatever the user's matplotlibrc."""
+"""Turns the figures of `plot` into SVG. The same figure gives the same bytes, whatever the user's matplotlibrc.
+
+`intervals` are not among them: the report draws those as it draws contrasts, without matplotlib.
+"""
 
 import io
 import re
@@ -6,33 +9,29 @@ import textwrap
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import matplotlib.figure
 import matplotlib.style
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.font_manager import get_font_names
 from matplotlib.ticker import MaxNLocator
 
 from .errors import InputError
-from .plot import Figure
+from .plot import Figure, jitter
 
 Canvas = matplotlib.figure.Figure
 
 INK, MUTED, RULE, GRID = "#1f2933", "#616e7c", "#9aa5b1", "#e9edf1"
 # Okabe and Ito's palette, which stays distinct for colour-blind readers.
-COLOURS = ("#0072b2", "#e69f00", "#cc79a7", "#009e73", "#d55e00", "#56b4e9", "#52606d", "#f0e442")
+COLOURS = ("#0072b2", "#e69f00", "#cc79a7", "#009e73", "#d55e00", "#56b4e9", "#7b8794", "#f0e442")
 MARKERS = "osD^vPX"
 HATCHES = ("", "//", "..")
-WIDTH, HEIGHT, PRINTED_WIDTH, ROW_HEIGHT, FRAME_HEIGHT = 7.2, 4.2, 1.4, 0.36, 1.1  # inches
-DPI = 160
-TITLE_LETTERS, NAME_LETTERS, AXIS_LETTERS = 72, 28, 80
+WIDTH, HEIGHT = 7.2, 3.6  # inches
+NAME_LETTERS, AXIS_LETTERS = 28, 80
 MOST_LABELS = 8  # of points on one line, or of counted bars in one panel
 PANELS_ACROSS = 3
-GOLDEN = (5**0.5 - 1) / 2
-CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "WenQuanYi Zen Hei")
 NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 STYLE = {
     "font.size": 9.5,
@@ -60,28 +59,23 @@ STYLE = {
 _style_lock = threading.Lock()  # matplotlib's settings belong to the process
 
 
-def draw(figure: Figure, format: Literal["png", "svg"]) -> bytes:
-    """SVG keeps text as text, for the reader's fonts. PNG can show Chinese only where such a font is installed."""
-    if figure.get("figure") not in PAINTERS:
-        raise InputError(f"cannot draw a figure of kind {figure.get('figure')!r}; the kinds are {', '.join(PAINTERS)}")
-    fonts = ["DejaVu Sans", *(font for font in CJK_FONTS if font in get_font_names()), "sans-serif"]
+def draw(figure: Figure) -> bytes:
+    """Text stays text, for the reader's fonts. The title is left to the caption, where it can wrap."""
+    if figure["figure"] not in PAINTERS:
+        raise InputError(f"cannot draw a figure of kind {figure['figure']!r}; the kinds are {', '.join(PAINTERS)}")
     image = io.BytesIO()
-    with _style_lock, matplotlib.style.context(["default", STYLE, {"font.family": fonts}]), warnings.catch_warnings():
-        if format == "svg":
-            warnings.filterwarnings("ignore", "Glyph .* missing")
+    with _style_lock, matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
         canvas = Canvas(figsize=(WIDTH, HEIGHT), layout="constrained")
         PAINTERS[figure["figure"]](canvas, figure)
-        if figure["title"]:
-            canvas.suptitle(_text(figure["title"], TITLE_LETTERS), x=0.017, ha="left", size=11, weight="bold")
-        unstamped = {"Date": None, "Creator": None} if format == "svg" else {"Software": None}
-        canvas.savefig(image, format=format, dpi=DPI, metadata=unstamped)
+        canvas.savefig(image, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
     return image.getvalue()
 
 
 def _strip(canvas: Canvas, figure: Figure) -> None:
-    axes, strips = _axes(canvas, figure, grid="y"), figure["strips"]
+    axes, strips = _axes(canvas, figure), figure["strips"]
     for place, strip in enumerate(strips):
-        _dots(axes, place + _jitter(strip["points"], 0.2), strip["points"], _colour(place))
+        _dots(axes, place + jitter(len(strip["points"]), 0.2), strip["points"], _colour(place))
         if strip["mean"] is not None:
             axes.plot([place - 0.3, place + 0.3], [strip["mean"]] * 2, color=INK, linewidth=1.8)
     _name_columns(axes, [strip["name"] for strip in strips], AXIS_LETTERS)
@@ -89,30 +83,8 @@ def _strip(canvas: Canvas, figure: Figure) -> None:
     _note(axes, "bar: mean", *_thinning(strips, "points"))
 
 
-def _intervals(canvas: Canvas, figure: Figure) -> None:
-    axes, rows = _axes(canvas, figure, grid="x"), figure["intervals"]
-    canvas.set_size_inches(WIDTH + PRINTED_WIDTH, FRAME_HEIGHT + ROW_HEIGHT * (len(rows) + 1))
-    for place, row in enumerate(rows):
-        _dots(axes, row["points"], place + _jitter(row["points"], 0.28), RULE, size=12)
-        if None not in (row["low"], row["high"]):
-            axes.plot([row["low"], row["high"]], [place] * 2, color=COLOURS[0], linewidth=3, solid_capstyle="butt")
-        if row["mean"] is not None:
-            axes.plot(row["mean"], place, "o", color=INK, markersize=4.5)
-    axes.set_yticks(range(len(rows)), [_text(row["name"], NAME_LETTERS) for row in rows])
-    axes.set_ylim(len(rows) - 0.4, -0.6)
-    axes.tick_params(axis="y", length=0)
-    axes.spines["left"].set_visible(False)
-    axes.axvline(0, color=RULE, linewidth=0.9, zorder=1)
-    _rules(axes.axvline, None, figure["marks"])
-    printed = axes.secondary_yaxis("right")
-    printed.set_yticks(range(len(rows)), list(map(_estimate, rows)), size=8, color=MUTED)
-    printed.tick_params(length=0)
-    printed.spines["right"].set_visible(False)
-    _note(axes, *_thinning(rows, "points"))
-
-
 def _lines(canvas: Canvas, figure: Figure) -> None:
-    axes = _axes(canvas, figure, grid="y")
+    axes = _axes(canvas, figure)
     handles = []
     for index, line in enumerate(figure["series"]):
         marker = MARKERS[index % len(MARKERS)]
@@ -126,7 +98,7 @@ def _lines(canvas: Canvas, figure: Figure) -> None:
 
 
 def _scatter(canvas: Canvas, figure: Figure) -> None:
-    axes, series = _axes(canvas, figure, grid="y"), figure["series"]
+    axes, series = _axes(canvas, figure), figure["series"]
     handles = [
         _dots(axes, each["x"], each["y"], _colour(index), marker=MARKERS[index % len(MARKERS)])
         for index, each in enumerate(series)
@@ -167,22 +139,17 @@ def _bars(axes: Axes, counts: Any) -> list[Any]:
     return handles
 
 
-def _axes(canvas: Canvas, figure: Figure, grid: Literal["x", "y"]) -> Axes:
+def _axes(canvas: Canvas, figure: Figure) -> Axes:
     axes = canvas.subplots()
     axes.set(xlabel=_text(figure["x_label"], AXIS_LETTERS), ylabel=_text(figure["y_label"], AXIS_LETTERS // 2))
-    axes.locator_params(axis=grid, nbins=6)
-    axes.grid(axis=grid)
+    axes.locator_params(axis="y", nbins=6)
+    axes.grid(axis="y")
     return axes
 
 
-def _dots(axes: Axes, x: Any, y: Any, colour: str, size: float = 22, marker: str = "o") -> Artist:
+def _dots(axes: Axes, x: Any, y: Any, colour: str, marker: str = "o") -> Artist:
     crowding = max(1, len(x) / 150) ** 0.3
-    return axes.scatter(x, y, size / crowding, colour, marker=marker, alpha=0.7 / crowding**0.5, linewidths=0)
-
-
-def _jitter(points: Sequence[float], reach: float) -> Any:
-    """Offsets by the golden ratio: neighbours in sorted order land far apart, with nothing random."""
-    return reach * (2 * ((0.5 + GOLDEN * np.arange(len(points))) % 1) - 1)
+    return axes.scatter(x, y, 22 / crowding, colour, marker=marker, alpha=0.7 / crowding**0.5, linewidths=0)
 
 
 def _rules(rule: Callable[..., Any], span: tuple[float, float] | None, marks: Sequence[float]) -> None:
@@ -218,11 +185,6 @@ def _note(axes: Axes, *notes: str) -> None:
     axes.set_title("; ".join(notes), loc="right", size=8, color=MUTED)
 
 
-def _estimate(row: dict[str, Any]) -> str:
-    mean, low, high = ("missing" if row[field] is None else f"{row[field]:.3g}" for field in ("mean", "low", "high"))
-    return f"{mean}  [{low}, {high}]".replace("-", "\N{MINUS SIGN}")
-
-
 def _colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
@@ -231,4 +193,4 @@ def _text(text: str, letters: int) -> str:
     return textwrap.fill(NOT_IN_XML.sub(" ", text), letters, max_lines=3, placeholder="\N{HORIZONTAL ELLIPSIS}")
 
 
-PAINTERS = {"strip": _strip, "intervals": _intervals, "lines": _lines, "scatter": _scatter, "stacked": _stacked}
+PAINTERS = {"strip": _strip, "lines": _lines, "scatter": _scatter, "stacked": _stacked}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -18,6 +19,6 @@ def grid(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) -
     for header in headers:
         table.add_column(header, overflow="fold")
     for row in rows:
-        table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+        table.add_row(*(cell if isinstance(cell, Text | Padding) else plain(cell) for cell in row))
     if table.row_count:
         yield from (plain(title, "bold"), table, "")

@@ -1,10 +1,10 @@
-"""The closing table: the results, and why each verdict came out as it did."""
+"""The closing table: the results in short, why each verdict came out as it did, and the verdicts last."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from rich.console import Group, RenderableType
+from rich.padding import Padding
 from rich.text import Text
 
 from ..diagnostics import listed
@@ -12,122 +12,136 @@ from ..record.files import Json
 from ..run.progress import Progress
 from .integrity_file import integrity
 from .layout import grid, plain
+from .marks import Marks
+from .ordering import Order
+from .reasons import Reason, clauses, reasons
 from .results_file import results
+from .tables import is_figure
+from .wording import cautions, check_notes, checks_by_result, cut, interval, notes, shown
 
-MOST_CHARACTERS = 300
-COLOURS = {"PASS": "green", "FAIL": "red", "DEVIATED": "yellow", "INCOMPLETE": "yellow"}
+MOST_ROWS = 8  # of one kind
+MOST_CHARACTERS = 100  # of a summary's entry
+COLOURS = {"PASS": "green", "passed": "green", "FAIL": "red", "failed": "red"}
 
-
-def shown(value: Any, order: Sequence[str] = (), digits: int = 4) -> str:
-    """`order` is that of the arms, which JSON does not keep."""
-    if isinstance(value, Mapping):
-        if "figure" in value:
-            return "a figure, in the report"
-        keys = [*(key for key in order if key in value), *(key for key in value if key not in order)]
-        nested = any(isinstance(each, Mapping) for each in value.values())
-        parts = ((key, shown(value[key], order, digits)) for key in keys)
-        return ", ".join(f"{key} ({text})" if nested else f"{key} {text}" for key, text in parts)
-    if isinstance(value, list):
-        return f"[{', '.join(shown(item, order, digits) for item in value)}]"
-    if isinstance(value, float):
-        return f"{value:.{digits}g}"
-    return "missing" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def measured(test: Json) -> str:
-    """The two sides of a comparison, with as many digits as it takes to tell them apart."""
-    if "sign" not in test:
-        return ""
-    sides = ([shown(test[side], digits=digits) for side in ("left", "right")] for digits in (4, 8, 17))
-    left, right = next((pair for pair in sides if pair[0] != pair[1]), [shown(test["left"])] * 2)
-    return f"{left} {test['sign']} {right}"
+Row = Sequence[object]
 
 
 def closing_table(progress: Progress, report: Path | None = None) -> RenderableType:
     outcomes, found, evidence = progress.outcomes(), results(progress), integrity(progress)
-    by_kind = {kind: [o for o in outcomes.values() if o["kind"] == kind] for kind in ("summary", "contrast", "policy")}
-    parts = [part for each in by_kind["summary"] for part in _summary(each)]
-    headers = ("", "cohort", "mean", "interval", "n", "")
-    parts += grid("Contrasts", headers, map(_contrast, by_kind["contrast"]))
-    parts += grid("Policies", ("",) * 3, ((each["name"], each["value"], _notes(each)) for each in by_kind["policy"]))
-    parts += grid("Checks", ("",) * 3, _checks(evidence["checks"], outcomes))
-    for name, label in found["verdicts"].items():
-        parts += _verdict(name, label, outcomes.get(name))
-    return Group(*parts, *_status(progress, evidence, report))
+    order = Order(progress.plan)
+
+    def of_kind(kind: str) -> list[Json]:
+        return [outcome for outcome in outcomes.values() if outcome["kind"] == kind]
+
+    policies = [(each["name"], Text.assemble(plain(each["value"]), _aside(notes(each)))) for each in of_kind("policy")]
+    parts = [
+        *_summaries(progress, of_kind("summary")),
+        *_contrasts(of_kind("contrast")),
+        *_first_rows("Policies", ("", ""), policies[:MOST_ROWS], len(policies)),
+        *_checks(evidence["checks"], outcomes, order),
+        *(part for verdict in of_kind("verdict") for part in _why(verdict, order)),
+        *_status(progress, evidence, report),
+        *(_verdict(name, label, outcomes.get(name), found["earlier"]) for name, label in found["verdicts"].items()),
+    ]
+    return Group(*parts)
 
 
-def _notes(outcome: Json) -> str:
-    dropped = [f"{count:,} missing {axis} skipped" for axis, count in outcome["dropped"].items()]
-    degenerate = outcome["kind"] == "contrast" and outcome["value"]["degenerate"]
-    return "; ".join([*outcome["marks"], *dropped, *["degenerate interval"] * degenerate])
+def _aside(remarks: Sequence[str]) -> Text:
+    return plain(f" ({'; '.join(remarks)})" * bool(remarks), "yellow")
 
 
-def _cut(text: str) -> str:
-    return text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]} ..."
+def _first_rows(title: str, headers: Sequence[str], rows: Sequence[Row], total: int) -> Iterator[RenderableType]:
+    if total and not rows:
+        yield from (plain(f"{title}: in the report", "bold"), "")
+    yield from grid(title + f" ({len(rows)} of {total:,}; all are in the report)" * (total > len(rows)), headers, rows)
 
 
-def _summary(outcome: Json) -> Iterator[RenderableType]:
-    value, detail = outcome["value"], outcome["detail"]
-    rows = ((name, _cut(shown(value[name], detail["arms"]))) for name in detail["order"])
-    notes = f" (in part: {_notes(outcome)})" if _notes(outcome) else ""
-    return grid(f"Summary {outcome['name']}{notes}", ("", ""), rows)
+def _summaries(progress: Progress, summaries: Sequence[Json]) -> Iterator[RenderableType]:
+    """The first entries that fit on a line: a value that was cut short could mislead."""
+    rows: list[Row] = []
+    marks_of = Marks(progress.plan, progress.history)
+    for outcome in summaries:
+        detail, trees = outcome["detail"], progress.plan.targets[outcome["name"]].tree
+        assert isinstance(trees, dict)
+        for name in detail["order"]:
+            if len(rows) < MOST_ROWS and not is_figure(value := outcome["value"][name]):
+                text = shown(Order(progress.plan, trees[name], detail["arms"])(value))
+                marks = marks_of(trees[name]) if outcome["marks"] else []
+                cell = Text.assemble(plain(text), _aside(marks))
+                rows += [(f"{outcome['name']}.{name}", cell)] * (len(text) <= MOST_CHARACTERS)
+    return _first_rows("Summaries", ("", ""), rows, sum(len(each["value"]) for each in summaries))
 
 
-def _contrast(outcome: Json) -> Sequence[object]:
-    value, detail = outcome["value"], outcome["detail"]
-    interval = f"{shown([value['low'], value['high']])} at {detail['level'] * 100:g}%"
-    return outcome["name"], " + ".join(detail["cohort"]), shown(value["mean"]), interval, value["n"], _notes(outcome)
+def _contrasts(contrasts: Sequence[Json]) -> Iterator[RenderableType]:
+    rows = [
+        (
+            each["name"],
+            shown(each["value"]["mean"]),
+            interval(each["value"]),
+            Text.assemble(plain(f"{each['value']['n']:,} {' + '.join(each['detail']['cohort'])}"), _aside(notes(each))),
+        )
+        for each in contrasts[:MOST_ROWS]
+    ]
+    level = f"{contrasts[0]['detail']['level'] * 100:g}% interval" if contrasts else ""
+    return _first_rows("Contrasts", ("", "mean", level, "units"), rows, len(contrasts))
 
 
-def _holds(answer: Any) -> Text:
-    if isinstance(answer, Mapping):
-        return plain(shown(answer), "dim")
-    words = {True: ("yes", "green"), False: ("no", "red"), None: ("unknown", "yellow")}
-    return plain(*words.get(answer, ("not run", "yellow")))
+def _reason(reason: Reason, indent: int) -> Row:
+    text = Text.assemble(plain(reason.text), " " * bool(reason.text and reason.join), plain(reason.join, "italic"))
+    measured = f"{reason.measured} {reason.threshold}".strip()
+    return Padding(text, (0, 0, 0, 2 * min(indent + reason.depth, 6))), measured, _holds(reason.holds)
 
 
-def _test(test: Json) -> Sequence[object]:
-    return plain(f"  {_cut(test['text'])}"), _holds(test["holds"]), _cut(measured(test))
+def _holds(answer: str) -> Text:
+    """Neither yes nor no is good news in itself, so neither has a colour."""
+    return plain(answer, {"yes": "bold", "unknown": "yellow", "not run": "yellow"}.get(answer, ""))
 
 
-def _checks(checks: Json, outcomes: Mapping[str, Json]) -> Iterator[Sequence[object]]:
-    for name, check in checks.items():
-        colour = {"passed": "green", "failed": "red"}.get(check["result"], "yellow")
-        after = f"superseded by {listed(check['superseded_by'])}" if check["superseded_by"] else ""
-        yield name, plain(check["result"], colour), after
-        if check["result"] == "failed" and name in outcomes:
-            yield from map(_test, outcomes[name]["detail"]["tests"])
+def _heading(name: str, join: str, style: str) -> Text:
+    return Text.assemble(plain(name, style), plain(f" {join}" * bool(join), "italic"))
 
 
-def _verdict(name: str, label: str, outcome: Json | None) -> Iterator[RenderableType]:
-    title = f"Verdict {name}: {label}" + (f" ({_notes(outcome)})" if outcome and _notes(outcome) else "")
-    rows: list[Sequence[object]] = []
-    for index, table in enumerate(outcome["detail"]["tables"] if outcome else ()):
-        if index:
-            rows.append((plain(f"where {table['name']} is {table['label']}:", "italic"), "", ""))
-        for clause in table["clauses"]:
-            style = "bold" if clause["holds"] is True else ""
-            rows.append(
-                (plain("otherwise " * clause["otherwise"] + clause["label"], style), _holds(clause["holds"]), "")
-            )
-            rows += map(_test, clause["tests"])
-            if clause["holds"] is not False:
-                break
-    return grid(title, ("",) * 3, rows or [("its stage was skipped", "", "")])
+def _checks(checks: Json, outcomes: Mapping[str, Json], order: Order) -> Iterator[RenderableType]:
+    rows = [
+        (
+            plain(result, COLOURS.get(result, "yellow")),
+            listed(f"{name}{_aside(check_notes(checks[name]))}" for name in names),
+        )
+        for result, names in checks_by_result(checks).items()
+    ]
+    yield from grid("Checks", ("", ""), rows)
+    failed = [name for name, check in checks.items() if check["result"] == "failed" and not check["superseded_by"]]
+    for name in [name for name in failed if name in outcomes][:MOST_ROWS]:
+        join, parts = reasons(outcomes[name]["detail"]["tests"], order)
+        title = f"Why {name} failed" + f" (it needs {join})" * bool(join)
+        yield from grid(title, ("",) * 3, [_reason(part, 0) for part in parts])
+
+
+def _why(verdict: Json, order: Order) -> Iterator[RenderableType]:
+    for table in verdict["detail"]["tables"][:MOST_ROWS]:
+        rows: list[Row] = []
+        for clause in (clause for clause in clauses(table, order) if clause.reached):
+            label, style = "otherwise " * clause.otherwise + clause.label, "bold" * (clause.holds == "yes")
+            rows.append((_heading(label, clause.join and f"when {clause.join}", style), "", _holds(clause.holds)))
+            rows += [_reason(reason, 1) for reason in clause.reasons]
+        yield from grid(f"Why {table['name']} is {table['label']}", ("",) * 3, rows)
 
 
 def _status(progress: Progress, evidence: Json, report: Path | None) -> Iterator[RenderableType]:
-    status = evidence["status"]
-    yield Text.assemble(("Status: ", "bold"), (status, f"bold {COLOURS[status.partition('_')[0]]}"))
-    notes = {
+    lines = {
         "Stages to do": listed(stage.name for stage in progress.plan.stages if not progress.is_over(stage)),
-        "Overrides": ", ".join(f"{name}={text}" for name, text in evidence["overrides"].items()),
-        "Data": "generated, so these figures say nothing about real data" * evidence["generated_data"],
-        "Earlier exposure": listed(
-            f"{each['units']:,} units on {each['time'][:10]}, by {each['protocol'] or 'another run'}"
-            for each in evidence["prior_exposure"]
-        ),
+        "Overrides": ", ".join(f"{name}={cut(text)}" for name, text in sorted(evidence["overrides"].items())),
         "Lock": evidence["lock"],
         "Report": report,
     }
-    yield from (plain(f"{label}: {note}") for label, note in notes.items() if note)
+    yield from (plain(f"{label}: {line}") for label, line in lines.items() if line)
+    yield from (plain(f"{heading}: {caution}", "yellow") for heading, caution in cautions(evidence))
+    status = evidence["status"]
+    yield Text.assemble(("Status: ", "bold"), (status, f"bold {COLOURS.get(status.partition('_')[0], 'yellow')}"))
+
+
+def _verdict(name: str, label: str, outcome: Json | None, earlier: Sequence[Json]) -> Text:
+    asides = notes(outcome) if outcome else ["its stage was skipped"]
+    first = [each for each in earlier if name in each["verdicts"]][:1]
+    asides += [f"{each['verdicts'][name]} before deviation {each['before_deviation']}" for each in first]
+    return Text.assemble(plain(f"Verdict {name}: ", "bold"), plain(label, "bold cyan"), _aside(asides))

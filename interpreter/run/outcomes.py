@@ -13,14 +13,13 @@ from ..plan.actions import arm_name
 from ..plan.contrasts import fields_of
 from ..plan.graph import Node, upstream
 from ..plan.model import NOT_RUN, UNDETERMINED, Target
-from ..plan.operations import COMPARISONS, LOGIC
 from ..plan.values import Tree
 from ..record.files import Json
+from .conditions import MAX_REASONS, comparison, is_join
 from .evaluate import Evaluator
 from .table import Table
 
 MAX_POINTS = 500
-MAX_REASONS = 60
 
 
 def outcomes(evaluator: Evaluator, targets: Sequence[Target]) -> list[Json]:
@@ -52,9 +51,8 @@ class _Words:
         (node,) = target.nodes
         table = self.evaluator.value(node)
         if target.kind == "check":
-            return "not run" if table.skipped else "passed" if table.item() is True else "failed", {
-                "tests": self._tests(node)
-            }
+            result = "not run" if table.skipped else "passed" if table.item() is True else "failed"
+            return result, {"tests": self._tests(node, target.name)}
         if target.kind == "verdict":
             return self._plain(node), {"tables": self._tables(node)}
         if table.skipped:
@@ -93,12 +91,14 @@ class _Words:
         arms = {item.type.arms if isinstance(item, Node) else () for item in tree}
         return _inside_out(items, len(arms.pop())) if len(arms) == 1 and NOT_RUN not in items else items
 
-    def _plain(self, node: Node, name: str = "") -> Any:
+    def _plain(self, node: Node, name: str = "", along: Node | None = None) -> Any:
+        """`along` is a value computed from this one, whose arms it is spread over."""
         table = self.evaluator.value(node)
         if table.skipped:
             return NOT_RUN
         # Groups first, then the arm axes as they were declared.
-        axes = sorted(table.arms, key=[*self.plan.graph.groupings, *self.plan.graph.arms].index)
+        arms = self.evaluator.value(along).arms if along and not self.evaluator.value(along).skipped else ()
+        axes = sorted({*table.arms, *arms}, key=[*self.plan.graph.groupings, *self.plan.graph.arms].index)
         return self._along(table, axes, {}, UNDETERMINED if node.type.element == "label" else None, name)
 
     def _along(
@@ -131,34 +131,31 @@ class _Words:
     def _was_computed(self, node: Node) -> bool:
         return not self.evaluator.world.kept.is_frozen(node) and node not in self.evaluator.due.frozen
 
-    def _tests(self, condition: Node) -> list[Json]:
-        """The comparisons that a condition is made of, each with the values on its two sides."""
-
-        def parts(node: Node) -> Sequence[Node]:
-            joins = (node.op == "map" and node["name"] in LOGIC) or (
-                node.op == "fold" and node["name"] in ("any", "all")
-            )
-            negates_a_test = joins and node["name"] == "not" and _is_comparison(node.args[0])
-            return node.args if joins and not negates_a_test and self._was_computed(node) else ()
-
-        tests = []
-        for node in [node for node in upstream([condition], parts) if not parts(node)][:MAX_REASONS]:
-            text = self.plan.source_of(node.span) if node.op != "const" else str(node["value"]).lower()
-            test = {"text": text, "holds": self._plain(node)}
-            compared = node.args[0] if node.op == "map" and node["name"] == "not" else node
-            if _is_comparison(compared) and self._was_computed(compared):
-                sign = compared["name"] if compared is node else f"not {compared['name']}"
-                test |= {
-                    "left": self._plain(compared.args[0]),
-                    "sign": sign.replace("not ==", "!="),
-                    "right": self._plain(compared.args[1]),
-                }
-            tests.append(test)
+    def _tests(self, condition: Node, own_name: str = "") -> list[Json]:
+        """A condition from the outside in: each join, then its parts one level deeper."""
+        tests: list[Json] = []
+        pending = [(condition, 0, "", False)]
+        while pending and len(tests) < MAX_REASONS:
+            node, depth, outer, is_filter = pending.pop()
+            name = self.plan.graph.names.get(node, own_name)
+            test: Json = {"depth": depth, "holds": self._plain(node), "filter": is_filter}
+            compared = comparison(node, self._was_computed)
+            if compared:
+                left, *right = (self._plain(side, along=node) for side in compared.sides)
+                sides = {"left": left, "sign": compared.sign, "right": right if len(right) > 1 else right[0]}
+                tests.append(test | {"text": compared.text(self.plan), **sides})
+            elif not (is_join(node) and self._was_computed(node)):
+                text = str(node["value"]).lower() if node.op == "const" else self.plan.source_of(node.span)
+                tests.append(test | {"text": text})
+            elif node["name"] == outer and outer in ("and", "or") and name == own_name:  # a chain is one join
+                pending += [(arg, depth, outer, False) for arg in reversed(node.args)]
+            else:
+                axis = node.attrs.get("axis")
+                axis = "group" if axis in self.plan.graph.groupings else axis
+                tests.append(test | {"text": name * (name != own_name), "join": node["name"], "axis": axis})
+                parts = [(arg, depth + 1, node["name"], bool(axis and i)) for i, arg in enumerate(node.args)]
+                pending += reversed(parts)
         return tests
-
-
-def _is_comparison(node: Node) -> bool:
-    return node.op == "map" and node["name"] in COMPARISONS
 
 
 def _inside_out(items: list[Any], depth: int) -> Any:
