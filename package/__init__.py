@@ -1,4 +1,4 @@
-"""Preregistrations that run. See `caju_dsl.interpreter.api` for each function."""
+"""Preregistrations that run. See `caju_dsl.interpreter.api` and `.trial.api` for each function."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from .interpreter.diagnostics import CheckError, Findings
     from .interpreter.errors import CajuError
     from .interpreter.report.results import Contrast, Results
+    from .interpreter.trial.api import power, rehearse
     from .kernels.signature import kernel
 
 __all__ = [
@@ -21,6 +22,8 @@ __all__ = [
     "diff",
     "kernel",
     "lock",
+    "power",
+    "rehearse",
     "report",
     "results",
     "run",
@@ -33,6 +36,7 @@ _HOMES = {
     "CajuError": ".interpreter.errors",
     **dict.fromkeys(("CheckError", "Findings"), ".interpreter.diagnostics"),
     **dict.fromkeys(("Contrast", "Results"), ".interpreter.report.results"),
+    **dict.fromkeys(("power", "rehearse"), ".interpreter.trial.api"),
 }
 
 
