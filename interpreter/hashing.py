@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False)
@@ -29,14 +30,14 @@ def python_source(source: bytes) -> bytes:
     return source.replace(b"\r\n", b"\n")
 
 
-def files_under(folder: Path) -> list[Path]:
-    """A folder's files in a fixed order, less the hidden ones and Python's caches."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.is_file()
-        and not any(part[0] == "." or part == "__pycache__" for part in path.relative_to(folder).parts)
-    )
+def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """A folder's files, less the hidden ones and Python's caches. Links are followed, as a kernel would follow them."""
+    if folder.resolve() not in above:
+        for path in sorted(path for path in folder.iterdir() if path.name[0] != "." and path.name != "__pycache__"):
+            if path.is_dir():
+                yield from files_under(path, above | {folder.resolve()})
+            elif path.is_file():
+                yield path
 
 
 def of_path(path: Path) -> str:
