@@ -160,6 +160,7 @@ class Evaluator:
             if node not in self.values:
                 if self.world.kept.is_frozen(node):
                     self.values[node] = self.world.kept.frozen(node)
+                    self._note_dropped(node, self.world.kept.dropped(node))
                 elif self._can_run(node, inputs(node)):
                     self.values[node] = self.observer.computed(node, self._one(node))
                 else:

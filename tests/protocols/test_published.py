@@ -11,7 +11,12 @@ from caju_dsl.grammar import parse
 from caju_dsl.protocols import starters
 
 # The shipped protocol's own declarations, on a table in place of the images. Only episode means are published.
-SHIPPED = ["action", "band", "ORACLE", "XORACLE", "VORACLE", "XROLE", "SUFFICIENT", "XSUFFICIENT", "inference", "full_over_short", "oracle_over_fix", "voracle_over_fix", "xrole_over_fix", "U_SHORT", "U_FULL", "update", "by_update", "episode_U", "gain", "effect", "share", "steps", "ranking", "modal_ranking", "choices", "price", "PRICED", "XPRICED", "fixed_U", "frontier", "advantage", "pareto", "history_harm", "history_damage", "tercile", "tercile_counts", "terciles", "rho"]
+SHIPPED = """
+action band ORACLE XORACLE VORACLE XROLE SUFFICIENT XSUFFICIENT inference full_over_short oracle_over_fix
+voracle_over_fix xrole_over_fix U_SHORT U_FULL update by_update episode_U gain effect share steps ranking
+modal_ranking choices price PRICED XPRICED fixed_U frontier advantage pareto history_harm history_damage tercile
+tercile_counts terciles rho
+"""
 ON_A_TABLE = """\
 caju 1
 data table("items.csv") {
@@ -42,7 +47,9 @@ def found(shared, published, tmp_path):
     edges = f"let edges = {published['residual_bins']['edges']}"  # they need SEL, whose rows are not published
     with (shared / "data/published/gate0_episodes.csv").open() as file:
         table = [row | {"episode": row["role"], "query": "mean"} for row in csv.DictReader(file)]
-    return caju_dsl.run(write_study(tmp_path, "\n".join([ON_A_TABLE, edges, *map(sources.get, SHIPPED)]), table))
+    return caju_dsl.run(
+        write_study(tmp_path, "\n".join([ON_A_TABLE, edges, *map(sources.get, SHIPPED.split())]), table)
+    )
 
 
 def close(expected):

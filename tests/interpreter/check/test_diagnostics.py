@@ -84,8 +84,8 @@ MISTAKES = {
             "is open",
         ),
         (
-            USE
-            + "predict p = own.guess(trial.x)\nsummary m { e = mean(p - trial.y on TEST) }\nstage s { open TEST report m }",
+            USE + "predict p = own.guess(trial.x)\nsummary m { e = mean(p - trial.y on TEST) }\n"
+            "stage s { open TEST report m }",
             "report m",
             "add `seal p on TEST`",
         ),

@@ -16,7 +16,9 @@ from caju_dsl.interpreter.run import block
 
 ALL = """\
 caju 1
-data table("items.csv") { axes item > trial  input item.group: text  input trial.x: number  truth trial.y, trial.z: number }
+data table("items.csv") {
+  axes item > trial  input item.group: text  input trial.x: number  truth trial.y, trial.z: number
+}
 cohort ALL for evaluation = item
 actions model { A(cost = 1, u = 0) B(cost = 2, u = trial.y) C(cost = 4, u = trial.z) }
 inference bootstrap(draws = 200, seed = 1)

@@ -29,7 +29,8 @@ def with_guess(folder, call, own, extra="", **modules):
         ),
         (
             "own.f(trial.x, ks = model.slope)",
-            "from caju_dsl import kernel\n@kernel(sweep='ks')\ndef f(x, ks):\n    assert ks == [1, 2, 3]\n    return [x * k for k in ks]",
+            "from caju_dsl import kernel\n@kernel(sweep='ks')\ndef f(x, ks):\n"
+            "    assert ks == [1, 2, 3]\n    return [x * k for k in ks]",
         ),
         ("own.f(trial.x, model.slope)", "from helper import times as f"),
     ],
