@@ -4,7 +4,7 @@ import atexit
 import gc
 import sys
 
-from . import studies, trials, inputs  # noqa: F401, I001 - each registers its commands, in the order of --help
+from . import inputs, studies, trials  # noqa: F401 - each registers its commands
 from .app import app
 
 QUICK = ("check", "diff", "status")
