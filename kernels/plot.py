@@ -139,7 +139,8 @@ def stacked(counts: Mapping[str, Any], *, title: str = "", x_label: str = "", y_
 
 def jitter(count: int, reach: float) -> Column:
     """Offsets by the golden ratio: neighbours in sorted order land far apart, with nothing random."""
-    return reach * (2 * ((0.5 + GOLDEN * np.arange(count)) % 1) - 1)
+    offsets: Column = reach * (2 * ((0.5 + GOLDEN * np.arange(count)) % 1) - 1)
+    return offsets
 
 
 def spread(length: int, series: int) -> Column:

@@ -9,7 +9,13 @@ from markupsafe import Markup
 from caju_dsl.kernels import drawing
 
 LINK = "{http://www.w3.org/1999/xlink}href"
-THEMED = {drawing.INK: "ink", drawing.MUTED: "muted", drawing.RULE: "rule", drawing.GRID: "line"}
+THEMED = {
+    drawing.INK: "ink",
+    drawing.MUTED: "muted",
+    drawing.RULE: "rule",
+    drawing.GRID: "line",
+    drawing.COLOURS[0]: "blue",
+}
 FONTS = re.compile(r"font-family: [^;]*|(?<=px) '[^;]*")
 
 

@@ -1,17 +1,16 @@
 """report.html: one file with no scripts, whose bytes follow from the plan and the ledger alone."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
 
 from ..diagnostics import listed
 from ..plan.model import Plan
+from ..record.files import Json
 from ..run.progress import Progress
 from . import intervals, reasons, tables, wording
 from .page import Page
@@ -26,14 +25,16 @@ def render(plan: Plan, progress: Progress | None, overrides: Mapping[str, str] |
     """Until a stage has started, the page is the preregistration alone. `overrides` count only before the lock."""
     numbers = count(1)
 
-    def drawn(figure: dict[str, Any]) -> Markup | str:
+    def drawn(figure: Json, forest: Callable[[Json], str]) -> str:
         if (number := next(numbers)) > MOST_FIGURES:
             return f"Only {MOST_FIGURES} figures are drawn. The data of this one is in results.json."
-        from .figures import inline  # matplotlib takes longer to import than a small study takes to run
-
         try:
+            if figure["figure"] == "intervals":
+                return forest(figure)
+            from .figures import inline  # matplotlib takes longer to import than a small study takes to run
+
             return inline(figure, f"f{number}-")
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:  # the results must still be published
+        except Exception as error:  # a user's kernel may return anything, and the results must still be published
             return f"This figure cannot be drawn ({type(error).__name__}). Its data is in results.json."
 
     page = Page(plan, progress, overrides or {})

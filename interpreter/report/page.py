@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from math import fsum
 from typing import Any, NamedTuple
 
 from caju_dsl.grammar import nodes as syntax
@@ -9,6 +10,7 @@ from caju_dsl.grammar import nodes as syntax
 from .. import hashing
 from ..plan.model import Plan
 from ..record.files import Json
+from ..run.conditions import written
 from ..run.progress import Progress
 from .integrity_file import integrity
 from .marks import Marks
@@ -72,7 +74,7 @@ class Page:
     def table_prose(self, name: str) -> tuple[list[str], list[list[str]]]:
         """The prose before a verdict table, and before each of its clauses."""
         for node, table in self.plan.tables.items():
-            if name == (self.plan.graph.names.get(node) or self.plan.source_of(node.span)):
+            if name == written(self.plan, node):
                 owner = next(each for each in self.plan.declarations if getattr(each, "body", None) is table)
                 return self.prose.before(owner), [self.prose.before(clause) for clause in table.clauses]
         return [], []
@@ -82,10 +84,10 @@ class Page:
         first_later = self.plan.tree.amendments[-len(recorded)].span.start if recorded else len(self.plan.text)
         for each in self.plan.declarations:
             if each.kind == "param" and isinstance(each, syntax.Definition):
-                name, written = each.name.text, self.plan.source_of(each.body.span)
+                name, default = each.name.text, self.plan.source_of(each.body.span)
                 is_set = name in self.overrides and each.span.start < first_later
-                value = _literal(self.plan.params[name]) if name in self.plan.params else written
-                yield Param(name, value, written if is_set else None)
+                value = _literal(self.plan.params[name]) if name in self.plan.params else default
+                yield Param(name, value, default if is_set else None)
 
     def amendments(self) -> list[tuple[syntax.Amendment, Json | None]]:
         audits = self.history.amendments if self.history else [None] * len(self.plan.tree.amendments)
@@ -114,16 +116,11 @@ class Page:
         keys = {outcome["key"] for outcome in after}
         return [outcome for outcome in before[deviation] if outcome["key"] not in keys]
 
-    def seconds(self) -> Json:
+    def seconds(self) -> Iterator[tuple[str, str, Json]]:
         """By kernel and arm; the kernel that took longest comes first."""
-        found = {
-            kernel: {
-                arm or "all arms": {**spent, "seconds a cell": spent["seconds"] / max(spent["cells"], 1)}
-                for arm, spent in self.order(arms).items()
-            }
-            for kernel, arms in sorted(self.evidence["kernel_seconds"].items())
-        }
-        return dict(sorted(found.items(), key=lambda item: -sum(arm["seconds"] for arm in item[1].values())))
+        kernels = self.evidence["kernel_seconds"]
+        for kernel in sorted(kernels, key=lambda name: (-fsum(a["seconds"] for a in kernels[name].values()), name)):
+            yield from ((kernel, arm, spent) for arm, spent in self.order(kernels[kernel]).items())
 
 
 def _literal(value: Any) -> str:

@@ -11,7 +11,7 @@ from caju_dsl.grammar import nodes as syntax
 from ..plan.model import Plan
 
 GAP = re.compile(r"(?:\s+|#[^\n]*)*+")
-STARTS_A_PARAGRAPH = re.compile(r"[-*•] |\d+[.)] ")
+STARTS_A_PARAGRAPH = re.compile(r"[-*•] |\d+(, \d+)*[.)] ")
 PIECES = re.compile(
     r'(?P<string>"(?:[^"\\]|\\.)*+")|(?P<prose>##[^\n]*)|(?P<comment>#[^\n]*)'
     r"|(?P<keyword>^(?:amendment|deviation|[a-z]+(?= +[\w\"]))\b)",

@@ -36,26 +36,33 @@ def answer(holds: Any) -> str:
 
 
 def clauses(table: Json, order: Order) -> Iterator[Clause]:
-    reached = True
+    reached, explained = True, set[str]()
     for clause in table["clauses"]:
-        join, rows = reasons(clause["tests"], order)
+        join, rows = reasons(clause["tests"], order, explained)
         yield Clause(clause["label"], clause["otherwise"], answer(clause["holds"]), join, rows, reached)
         reached = reached and clause["holds"] is False
 
 
-def reasons(tests: Sequence[Json], order: Order) -> tuple[str, list[Reason]]:
-    """How the whole condition is joined, and its parts."""
-    rows = list(_rows(tests, order))
+def reasons(tests: Sequence[Json], order: Order, explained: set[str] | None = None) -> tuple[str, list[Reason]]:
+    """How the whole condition is joined, and its parts. `explained` gathers the lets whose parts were listed."""
+    rows = list(_rows(tests, order, set() if explained is None else explained))
     if rows and rows[0].join and not rows[0].text:
         return rows[0].join, [row._replace(depth=row.depth - 1) for row in rows[1:]]
     return "", rows
 
 
-def _rows(tests: Sequence[Json], order: Order) -> Iterator[Reason]:
+def _rows(tests: Sequence[Json], order: Order, explained: set[str]) -> Iterator[Reason]:
+    deepest = MAX_REASONS
     for test in tests:
+        if test["depth"] > deepest:
+            continue
+        deepest = MAX_REASONS
         if "join" in test:
-            join = JOINS[test["join"]].format(test["axis"])
-            yield Reason(test["depth"], _role(test) + test["text"], join, _answers(test["holds"]))
+            name, join = test["text"], JOINS[test["join"]].format(test["axis"])
+            if name and name in explained:
+                join, deepest = "as above", test["depth"]
+            explained.add(name)
+            yield Reason(test["depth"], _role(test) + f"{name}:" * bool(name), join, _answers(test["holds"]))
         else:
             yield from _comparison(test, order)
     if len(tests) == MAX_REASONS:

@@ -1,6 +1,7 @@
 """A record's results as objects."""
 
 from dataclasses import dataclass, field
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,16 @@ class Results:
         with console.capture() as captured:
             console.print(self)
         return captured.get()
+
+    def _repr_html_(self) -> str:
+        """The report in a frame, which keeps its styles and the notebook's apart. Its links would leave the frame."""
+        from .html import render
+
+        page = render(self._progress.plan, self._progress) + "<style>nav { display: none }</style>"
+        verdicts = "".join(f"{escape(name)}: <b>{escape(label)}</b>; " for name, label in self.verdicts.items())
+        style = "width: 100%; height: 40rem; border: 1px solid #8884; resize: vertical"
+        frame = f'<iframe sandbox title="report" style="{style}" srcdoc="{escape(page)}"></iframe>'
+        return f"<p>{verdicts}status <b>{self.status}</b></p>{frame}"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))

@@ -1,7 +1,9 @@
 """Lays a summary's value out as tables and figures."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby, islice, zip_longest
+from functools import reduce
+from itertools import groupby, islice, product, zip_longest
+from math import prod
 from typing import Any, NamedTuple
 
 from caju_dsl.kernels.plot import KINDS
@@ -82,20 +84,25 @@ def _shape(value: Any) -> Shape | None:
 
 
 def _grid(value: Any, shape: Shape, path: tuple[str, ...]) -> Grid:
-    """The last level runs across the page if it fits, and the others down."""
-    is_wordy = len(shape) == 1 and sum(len(key) + 4 for key in shape[0]) > NARROW
-    columns = shape[-1] if shape and len(shape[-1]) <= MOST_COLUMNS and not is_wordy else ()
-    found, rows = _rows(value, shape[:-1] if columns else shape), []
-    for labels, row in islice(found, MOST_ROWS):
-        cells = [_parts(row).get(column) for column in columns] or [row]
-        rows.append(([*map(cut, labels)], [cut(shown(cell)) or "none" for cell in cells]))
-    return Grid(" · ".join(path), tuple(map(cut, columns)), rows, sum(1 for _ in found))
+    """One level runs across the page: the last if that fits, else the one that gives the narrowest table."""
+    levels = [level for level in reversed(range(len(shape))) if len(shape[level]) <= MOST_COLUMNS]
+    grids = [_with_columns(value, shape, path, level) for level in levels[:2]]
+    if len(shape) < 2 or not grids:
+        grids.append(_with_columns(value, shape, path, None))
+    return min(grids, key=lambda grid: max(grid.letters(), NARROW))
 
 
-def _rows(value: Any, levels: Shape, labels: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    if not levels:
-        yield labels, value
-        return
-    parts = _parts(value)
-    for key in levels[0]:
-        yield from _rows(parts.get(key), levels[1:], (*labels, key))
+def _with_columns(value: Any, shape: Shape, path: tuple[str, ...], across: int | None) -> Grid:
+    down = [keys for level, keys in enumerate(shape) if level != across]
+    columns = () if across is None else shape[across]
+    rows, above = [], tuple[str, ...]()
+    for labels in islice(product(*down), MOST_ROWS):
+        places = [(*labels[:across], column, *labels[across:]) for column in columns] or [labels]
+        cells = [cut(shown(reduce(_part, place, value))) or "none" for place in places]
+        rows.append((["" if labels[:n] == above[:n] else cut(key) for n, key in enumerate(labels, 1)], cells))
+        above = labels
+    return Grid(" · ".join(path), tuple(map(cut, columns)), rows, prod(map(len, down)) - len(rows))
+
+
+def _part(value: Any, key: str) -> Any:
+    return None if value is None else value[int(key) if isinstance(value, list) else key]

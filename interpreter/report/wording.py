@@ -31,13 +31,9 @@ def shown(value: Any, digits: int = DIGITS) -> str:
 
 def told_apart(left: Any, right: Any) -> tuple[str, str]:
     """With as many digits as that takes. A threshold of few digits is shown as written."""
-    for digits in (DIGITS, 8, 12, 17):
-        if shown(left, digits) != shown(right, digits):
-            break
-    else:
-        digits = DIGITS
-    is_short = isinstance(right, float) and float(shown(right, 8)) == right
-    return cut(shown(left, digits)), cut(shown(right, 8 if is_short else digits))
+    least = next((digits for digits in (DIGITS, 8, 12, 17) if shown(left, digits) != shown(right, digits)), DIGITS)
+    exact = max(least, 8) if isinstance(right, float) and float(shown(right, 8)) == right else least
+    return cut(shown(left, exact if left == right else least)), cut(shown(right, exact))
 
 
 def interval(estimate: Json) -> str:
@@ -45,12 +41,18 @@ def interval(estimate: Json) -> str:
 
 
 def skipped_cells(outcome: Json) -> list[str]:
-    return [f"{count:,} missing {axis} skipped" for axis, count in sorted(outcome["dropped"].items())]
+    return [f"{axis}: {counted(count, 'missing cell')} skipped" for axis, count in sorted(outcome["dropped"].items())]
 
 
 def notes(outcome: Json) -> list[str]:
     degenerate = outcome["kind"] == "contrast" and outcome["value"]["degenerate"]
-    return [*outcome["marks"], *skipped_cells(outcome), *["degenerate interval"] * degenerate]
+    # It is the choice behind a verdict that cannot be deployed, and not the verdict.
+    renamed = {"not deployable": "uses an oracle, which is not deployable"} if outcome["kind"] == "verdict" else {}
+    return [
+        *(renamed.get(mark, mark) for mark in outcome["marks"]),
+        *skipped_cells(outcome),
+        *["degenerate interval"] * degenerate,
+    ]
 
 
 def check_notes(check: Json) -> list[str]:

@@ -22,8 +22,14 @@ class Comparison(NamedTuple):
         source = plan.source_of(self.node.span)
         if self.sign not in ("==", "in") or not re.search(r"!=|\bin\b", source):
             return source
-        left, *right = (_written(plan, side) for side in self.sides)
+        left, *right = (written(plan, side) for side in self.sides)
         return f"{left} == {right[0]}" if self.sign == "==" else f"{left} in [{', '.join(right)}]"
+
+
+def name_of(plan: Plan, node: Node) -> str:
+    """The declaration that is just this node, and not a list or record that holds it; else nothing."""
+    name = plan.graph.names.get(node, "")
+    return name if name and plan.targets[name].tree is node else ""
 
 
 def is_join(node: Node) -> bool:
@@ -53,8 +59,10 @@ def _is(node: Node, *names: str) -> bool:
     return node.op == "map" and node["name"] in names
 
 
-def _written(plan: Plan, node: Node) -> str:
+def written(plan: Plan, node: Node) -> str:
     if node.op == "const":
         return str(node["value"])
+    if node.op == "get" and not name_of(plan, node):  # its span is only the field's name
+        return f"{written(plan, node.args[0])}.{node['name']}"
     node = node.args[0] if node.op == "chosen" else node
-    return plan.graph.names.get(node) or plan.source_of(node.span)
+    return name_of(plan, node) or plan.source_of(node.span)

@@ -15,7 +15,7 @@ from ..plan.graph import Node, upstream
 from ..plan.model import NOT_RUN, UNDETERMINED, Target
 from ..plan.values import Tree
 from ..record.files import Json
-from .conditions import MAX_REASONS, comparison, is_join
+from .conditions import MAX_REASONS, comparison, is_join, name_of, written
 from .evaluate import Evaluator
 from .table import Table
 
@@ -124,8 +124,7 @@ class _Words:
                 | {"tests": self._tests(condition) if clause.condition else []}
                 for clause, condition in zip(self.plan.tables[node].clauses, node.args, strict=True)
             ]
-            name = self.plan.graph.names.get(node) or self.plan.source_of(node.span)
-            tables.append({"name": name, "label": self._plain(node), "clauses": clauses})
+            tables.append({"name": written(self.plan, node), "label": self._plain(node), "clauses": clauses})
         return tables[:MAX_REASONS]
 
     def _was_computed(self, node: Node) -> bool:
@@ -137,7 +136,7 @@ class _Words:
         pending = [(condition, 0, "", False)]
         while pending and len(tests) < MAX_REASONS:
             node, depth, outer, is_filter = pending.pop()
-            name = self.plan.graph.names.get(node, own_name)
+            name = name_of(self.plan, node) or own_name
             test: Json = {"depth": depth, "holds": self._plain(node), "filter": is_filter}
             compared = comparison(node, self._was_computed)
             if compared:
