@@ -21,6 +21,7 @@ MAX_TOKENS = 60_000
 MAX_BRACKETS = 50
 MAX_NESTING = 250
 MAX_ERRORS = 10
+TOKENS_AFTER_AN_ERROR = 15_000
 
 _DESCRIPTIONS = {"NAME": "a name", "NUMBER": "a number", "STRING": "text in quotes", "DATE": "a date (YYYY-MM-DD)"}
 _NEXT_DECLARATION = re.compile(
@@ -70,13 +71,16 @@ def parse_expression(text: str) -> n.Expression:
 
 def later_errors(text: str, first: ParseError) -> list[ParseError]:
     """`first` and the errors after it, found by reading on from the next line that starts a declaration."""
-    errors, header, tokens = [first], "caju 1\n", count()  # all the tries share one limit, so they end soon
-    while len(errors) < MAX_ERRORS and not isinstance(errors[-1], LimitError):
+    errors, header = [first], "caju 1\n"
+    tokens = count(MAX_TOKENS - TOKENS_AFTER_AN_ERROR)  # shared by all the tries, so that they end soon
+    while len(errors) < MAX_ERRORS and not isinstance(first, LimitError):
         resume = _NEXT_DECLARATION.search(text, errors[-1].span.start + 1)
         if resume is None or resume.start() < len(header):
             break
         try:
             _parse(header.ljust(resume.start()) + text[resume.start() :], "file", tokens)
+            break
+        except LimitError:
             break
         except ParseError as error:
             errors.append(error)

@@ -28,7 +28,7 @@ def locked(
         bound = bind(study, plan)
     with held(study.folder):
         if bound and not is_locked(study.folder):
-            _write(study, bound, texts)
+            write_lock(study, bound, texts)
             (record := Record(study.folder)).recover()  # an earlier lock may have been cut short
             yield record, bound
         else:
@@ -36,7 +36,7 @@ def locked(
             yield record, _reopen(study, record, texts)
 
 
-def _write(study: Study, bound: Bound, texts: Mapping[str, str]) -> None:
+def write_lock(study: Study, bound: Bound, texts: Mapping[str, str]) -> None:
     plan, gate, members, binding = bound
     lock = {
         "format": FORMAT,

@@ -48,9 +48,12 @@ class _Wary(Kernels):
 
 
 class _CpuOnly(Workers):
-    stood_in = False  # for a GPU, whose bits are its own
+    """Notes whether any kernel ran, and whether one ran in place of a GPU, whose bits are its own."""
+
+    called = stood_in = False
 
     def device(self, steps: Any, begun_on: Device | None = None) -> Device:
+        self.called |= any(step.op == "call" for step in steps)
         self.stood_in |= self.uses_gpu(steps)
         return "cpu"
 
@@ -91,7 +94,6 @@ class Replay(ExitStack):
                 self._attempt(f"what stage `{event['stage']}` settles", self._nothing_left_out)
 
     def _attempt(self, what: str, work: Callable[[], None]) -> None:
-        self.workers.stood_in = False
         try:
             work()
         except (UserCodeRefusedError, codec.PickledError):
@@ -158,7 +160,8 @@ class Replay(ExitStack):
             self.part.omit(f"{what} agrees to {RELATIVE:g} but not to the last digit, as on another processor or numpy")
             return
         (fresh := Evaluator(self.world)).expect(self.evaluator.due)
-        if not _close(found, compute(fresh)):
+        self.workers.called = self.workers.stood_in = False
+        if not _close(found, compute(fresh)) and self.workers.called:
             self.part.omit(f"{what} needs an unsealed kernel that gives another value each time")
         elif self.workers.stood_in:
             self.part.omit(f"{what} comes out differently, but needs an unsealed GPU kernel that ran here on the CPU")

@@ -1,0 +1,36 @@
+"""Makes stored/, the record that later releases must still verify: `python tests/interpreter/record/make_stored.py`.
+
+Once a format is released, keep its record, and store the next format's beside it.
+"""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parents[1]))
+
+from records import AMENDMENT, STUDY, gappy_rows, run_to_failure  # noqa: E402
+from studies import append, write_study  # noqa: E402
+
+from caju_dsl.interpreter import api  # noqa: E402
+
+MODEL = "def guess(x, slope):\n    return slope * x\n"
+
+
+def main():
+    shutil.rmtree(HERE / "stored", ignore_errors=True)
+    protocol = write_study(HERE / "stored", "## The data is generated.\n" + STUDY, gappy_rows(), model=MODEL)
+    (HERE / "stored" / ".gitattributes").write_text("* -text\n")
+    with tempfile.TemporaryDirectory() as state:
+        os.environ["XDG_STATE_HOME"] = state
+        run_to_failure(protocol)
+        append(protocol, AMENDMENT)
+        api.amend(protocol)
+        api.run(protocol)
+
+
+if __name__ == "__main__":
+    main()
