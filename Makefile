@@ -12,8 +12,9 @@ test: .venv/dev
 lint: .venv/dev types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	PYTHONPATH=build/types $(BIN)/lint-imports --no-cache
 
-# mypy reads the folders under the names that they install as.
+# mypy and the import rule read the folders under the names that they install as.
 types: .venv/dev
 	mkdir -p build/types/caju_dsl
 	ln -sfn $(addprefix $(CURDIR)/,grammar interpreter kernels protocols $(wildcard package/*.py)) build/types/caju_dsl/

@@ -78,11 +78,17 @@ def resampled_sums(values: ArrayLike, plan: Bootstrap, strata: ArrayLike | None 
 
 
 def interval(replicates: ArrayLike, level: float) -> tuple[float, float]:
-    """The central percentile interval, interpolated linearly."""
+    """The central percentile interval, interpolated linearly. Rounding noise does not lift an end off zero."""
     _check_level(level)
     tail = (1 - level) / 2
-    low, high = np.quantile(_replicates(replicates), [tail, 1 - tail])
+    values = _replicates(replicates)
+    ends = np.quantile(values, [tail, 1 - tail])
+    low, high = np.where(np.abs(ends) <= _noise(values), 0.0, ends)
     return float(low), float(high)
+
+
+def _noise(replicates: NDArray[np.float64]) -> float:
+    return ROUNDING * float(np.median(np.abs(replicates)))
 
 
 def p_above(replicates: ArrayLike, margin: float) -> float:
@@ -91,7 +97,7 @@ def p_above(replicates: ArrayLike, margin: float) -> float:
     It is (1 + replicates below the margin or at it) / (draws + 1). Rounding noise does not lift one off the margin.
     """
     values = _replicates(replicates)
-    reach = finite(margin, "bootstrap: the margin") + ROUNDING * np.median(np.abs(values))
+    reach = finite(margin, "bootstrap: the margin") + _noise(values)
     return (1 + int(np.count_nonzero(values <= reach))) / (len(values) + 1)
 
 

@@ -28,7 +28,7 @@ def init(
     """Start a study from a template. It runs as it stands, on generated data."""
     with refusals(as_json), progress_bars() as bars:
         protocol = starters.write_study(template, folder, bars)
-    steps = f"Next: cd {shlex.quote(str(folder))}; caju-dsl check; caju-dsl status; caju-dsl run"
+    steps = f"Next: cd {shlex.quote(str(folder))}; caju-dsl check; caju-dsl rehearse; caju-dsl run"
     show(as_json, lambda: {"ok": True, "protocol": str(protocol)}, lambda: [f"Wrote {protocol}. {GENERATED}", steps])
 
 

@@ -172,3 +172,9 @@ def test_huge_values_cancel_exactly_in_any_order(x):
 def test_bad_input(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_rounding_noise_does_not_lift_an_interval_off_zero():
+    replicates = [0.1 + 0.2 - 0.3] * 10 + [0.25] * 90
+    assert replicates[0] > 0
+    assert bootstrap.interval(replicates, 0.95) == (0, 0.25)
