@@ -1,6 +1,5 @@
 """What the page shows: each declaration with its prose and, once there is one, its outcome."""
 
-import json
 from collections.abc import Iterator, Mapping
 from math import fsum
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from ..run.progress import Progress
 from .integrity_file import integrity
 from .marks import Marks
 from .ordering import Order
+from .params import params
 from .prose import Prose
 from .results_file import results
 
@@ -26,12 +26,6 @@ class Item(NamedTuple):
     prose: list[str]
     source: str
     outcome: Json | None
-
-
-class Param(NamedTuple):
-    name: str
-    value: str
-    default: str | None  # as written, if it was overridden
 
 
 class Entry(NamedTuple):
@@ -52,7 +46,7 @@ class Page:
         self.outcomes = progress.outcomes() if progress else {}
         self.evidence = integrity(progress) if progress else {}
         self.results = results(progress) if progress else {}
-        self.overrides = history.lock["overrides"] if history else overrides
+        self.params = list(params(plan, history, history.lock["overrides"] if history else overrides))
         self.text_digest = history.lock["text"] if history else hashing.of_bytes(plan.text.encode())
 
     def introduction(self) -> list[str]:
@@ -78,16 +72,6 @@ class Page:
                 owner = next(each for each in self.plan.declarations if getattr(each, "body", None) is table)
                 return self.prose.before(owner), [self.prose.before(clause) for clause in table.clauses]
         return [], []
-
-    def params(self) -> Iterator[Param]:
-        recorded = [each for each in (self.history.amendments if self.history else ()) if not each["before_lock"]]
-        first_later = self.plan.tree.amendments[-len(recorded)].span.start if recorded else len(self.plan.text)
-        for each in self.plan.declarations:
-            if each.kind == "param" and isinstance(each, syntax.Definition):
-                name, default = each.name.text, self.plan.source_of(each.body.span)
-                is_set = name in self.overrides and each.span.start < first_later
-                value = _literal(self.plan.params[name]) if name in self.plan.params else default
-                yield Param(name, value, default if is_set else None)
 
     def amendments(self) -> list[tuple[syntax.Amendment, Json | None]]:
         audits = self.history.amendments if self.history else [None] * len(self.plan.tree.amendments)
@@ -121,9 +105,3 @@ class Page:
         kernels = self.evidence["kernel_seconds"]
         for kernel in sorted(kernels, key=lambda name: (-fsum(a["seconds"] for a in kernels[name].values()), name)):
             yield from ((kernel, arm, spent) for arm, spent in self.order(kernels[kernel]).items())
-
-
-def _literal(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_literal, value))}]"
-    return "none" if value is None else json.dumps(value, ensure_ascii=False)

@@ -32,7 +32,8 @@ class Clause(NamedTuple):
 
 
 def answer(holds: Any) -> str:
-    return {True: "yes", False: "no", None: "unknown", NOT_RUN: "not run"}[holds]
+    """A user's kernel may give anything where true or false was meant."""
+    return "yes" if holds is True else "no" if holds is False else "not run" if holds == NOT_RUN else "unknown"
 
 
 def clauses(table: Json, order: Order) -> Iterator[Clause]:

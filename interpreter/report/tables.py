@@ -98,7 +98,7 @@ def _with_columns(value: Any, shape: Shape, path: tuple[str, ...], across: int |
     rows, above = [], tuple[str, ...]()
     for labels in islice(product(*down), MOST_ROWS):
         places = [(*labels[:across], column, *labels[across:]) for column in columns] or [labels]
-        cells = [cut(shown(reduce(_part, place, value))) or "none" for place in places]
+        cells = [cut(shown(reduce(_part, place, value))) for place in places]
         rows.append((["" if labels[:n] == above[:n] else cut(key) for n, key in enumerate(labels, 1)], cells))
         above = labels
     return Grid(" · ".join(path), tuple(map(cut, columns)), rows, prod(map(len, down)) - len(rows))

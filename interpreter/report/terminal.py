@@ -14,6 +14,7 @@ from .integrity_file import integrity
 from .layout import grid, plain
 from .marks import Marks
 from .ordering import Order
+from .params import params
 from .reasons import Reason, clauses, reasons
 from .results_file import results
 from .tables import is_figure
@@ -128,9 +129,14 @@ def _why(verdict: Json, order: Order) -> Iterator[RenderableType]:
 
 
 def _status(progress: Progress, evidence: Json, report: Path | None) -> Iterator[RenderableType]:
+    overrides = (
+        f"{each.name}={cut(each.override)}{' (replaced since)' * each.replaced}"
+        for each in params(progress.plan, progress.history, evidence["overrides"])
+        if each.override is not None
+    )
     lines = {
         "Stages to do": listed(stage.name for stage in progress.plan.stages if not progress.is_over(stage)),
-        "Overrides": ", ".join(f"{name}={cut(text)}" for name, text in sorted(evidence["overrides"].items())),
+        "Overrides": ", ".join(overrides),
         "Lock": evidence["lock"],
         "Report": report,
     }

@@ -59,10 +59,9 @@ def _words(history: History, events: Sequence[Json]) -> str:
         case "lock":
             return f"the protocol, its code and {counted(len(history.lock['data']), 'data file')}"
         case "amend":
-            audits = (history.amendments[each["number"] - 1] for each in event["audits"])
-            return listed(
-                f"{each['kind']} {each['number']}{', made before the lock' * each['before_lock']}" for each in audits
-            )
+            audits = [history.amendments[each["number"] - 1] for each in event["audits"]]
+            blocks = listed(f"{each['kind']} {each['number']}" for each in audits)
+            return blocks + ", made before the lock" * audits[0]["before_lock"]
         case "locate":
             return f"a new place for {listed(sorted(event['location']))}"
         case "start":

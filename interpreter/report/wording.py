@@ -21,7 +21,7 @@ def counted(count: int, noun: str) -> str:
 def shown(value: Any, digits: int = DIGITS) -> str:
     if isinstance(value, Mapping):
         parts = ((key, shown(item, digits), isinstance(item, Mapping)) for key, item in value.items())
-        return ", ".join(f"{key} ({text})" if nested else f"{key} {text}" for key, text, nested in parts)
+        return ", ".join(f"{key} ({text})" if nested else f"{key} {text}" for key, text, nested in parts) or "{}"
     if isinstance(value, list):
         return f"[{', '.join(shown(item, digits) for item in value)}]"
     if isinstance(value, float):

@@ -226,8 +226,7 @@ def test_a_failed_check_stays_visible_and_a_deviation_keeps_the_earlier_results(
         words in top
         for words in ("BETTER", "before deviation 2: UNDECIDED", "DEVIATED", "small failed; superseded by some")
     )
-    assert "margin = 0.1" in top
-    assert "overridden" not in top
+    assert "margin = 0.1 set to 7 at the lock, and replaced since" in top
     assert "failed small superseded by some" in page.text("checks")
     assert page.rows("checks")[1][2:] == ["< 2", "no"]
     assert [row[2:] for row in page.rows("before-a-deviation") if "margin" in row[0]] == [["> 7", "no"]]
@@ -237,6 +236,27 @@ def test_a_timeline_that_is_cut_short_keeps_every_opening(ran, read, monkeypatch
     monkeypatch.setattr(timeline, "MOST_LINES", 2)
     page = read(api.report(ran.folder.with_suffix(".proto"), out=ran.folder.parent / "short.html"))
     assert [row[2] for row in page.rows("timeline")[1:]] == ["lock", "gap", "open", "gap", "open", "gap", "stage"]
+
+
+def test_what_was_skipped_or_unknown_is_never_shown_as_decided(tmp_path, read):
+    text = """
+    verdict never { YES when gain.mean > 0 otherwise NO }
+    verdict unsure { YES when gain.mean / 0 > 0 otherwise NO }
+    verdict both { YES when result == BETTER and unsure in [YES, NO] otherwise NO }
+    summary unseen { n = gain.n }
+    stage skipped when mean(score[A] on DEV) > 0 { decide never report unseen }
+    stage last { decide unsure, both }
+    """
+    protocol = write_study(tmp_path, HEAD + BODY + text)
+    early = read(api.run(protocol, stage="predict").report)
+    assert early.text("header").count("not decided yet") == 4
+    assert "stages to do: score, skipped, last" in early.text("header")
+    page = read(api.run(protocol).report)
+    titles = ["result: BETTER", "never: NOT_RUN", "unsure: UNDETERMINED", "both: UNDETERMINED"]
+    assert [page.text(each) for each in page.part("verdicts").iter("h3")] == titles
+    assert ["gain.mean / 0 > 0", "missing", "> 0", "unknown"] in page.rows("verdicts")
+    assert ["otherwise NO", "yes"] not in page.rows("verdicts")
+    assert "not run: its stage was skipped" in page.text("summaries")
 
 
 def test_earlier_exposure_is_at_the_top(tmp_path, read):
