@@ -61,7 +61,7 @@ def _words(history: History, events: Sequence[Json]) -> str:
         case "amend":
             audits = [history.amendments[each["number"] - 1] for each in event["audits"]]
             blocks = listed(f"{each['kind']} {each['number']}" for each in audits)
-            return blocks + ", made before the lock" * audits[0]["before_lock"]
+            return f"{blocks}, made before the lock" if audits[0]["before_lock"] else blocks
         case "locate":
             return f"a new place for {listed(sorted(event['location']))}"
         case "start":
