@@ -22,7 +22,8 @@ from caju_dsl.kernels.signature import Device
 
 from ..errors import CajuError, RunError
 
-CONNECT_SECONDS = 3
+CONNECT_SECONDS = 5
+HTTP2_PREFACE, HTTP2_SETTINGS = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"\x04"
 FIND_HEAD = "give the HOST:PORT that `ray start --head` printed, or use --workers N for a local cluster"
 
 
@@ -43,10 +44,19 @@ def find(address: str) -> str:
     if not host or "/" in host or not (port.isdecimal() and len(port) <= 5 and 0 < int(port) < 65536):
         raise CajuError(f"--ray takes HOST:PORT or auto, not {address!r}", FIND_HEAD)
     try:
-        socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+        with socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS) as head:
+            _greet(head)
     except (OSError, UnicodeError) as error:
         raise CajuError(f"no Ray cluster answers at {address}: {error}", FIND_HEAD) from None
     return address
+
+
+def _greet(head: socket.socket) -> None:
+    """Ray takes most of a minute to give up on a port where something else listens, such as its dashboard."""
+    if os.environ.get("RAY_USE_TLS", "").lower() not in ("1", "true"):
+        head.sendall(HTTP2_PREFACE)
+        if head.recv(4)[3:] != HTTP2_SETTINGS:
+            raise ConnectionError("something else listens there")
 
 
 @contextmanager

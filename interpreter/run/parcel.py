@@ -117,7 +117,7 @@ class _ProgramPickler(pickle.Pickler):
             raise pickle.PicklingError("a cohort's images are read through the driver's gate")
         if not isinstance(value, OutsideFile):
             return None
-        files = hashing.files_under(value.path) if value.path.is_dir() else [value.path]
+        files = list(hashing.files_under(value.path)) if value.path.is_dir() else [value.path]
         if sum(file.stat().st_size for file in files) > MAX_SENT_FILE_BYTES:
             return value.path, value.digest, None
         return value.path, value.digest, {f.relative_to(value.path.parent).as_posix(): f.read_bytes() for f in files}

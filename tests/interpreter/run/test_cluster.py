@@ -389,6 +389,12 @@ def test_bad_options_are_refused_before_the_lock(tmp_path, words, cause):
     assert not protocol.with_suffix(".run").exists()
 
 
+def test_a_port_where_something_else_listens_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("caju_dsl.interpreter.run.connection.CONNECT_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(CajuError, match="no Ray cluster answers"):
+        api.run(study(tmp_path), ray=f"127.0.0.1:{silent.getsockname()[1]}")
+
+
 def test_without_ray_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(CajuError, match=r"caju-dsl\[ray\]"):
@@ -398,6 +404,13 @@ def test_without_ray_the_extra_is_named(tmp_path, monkeypatch):
 def test_a_serial_run_does_not_import_ray(tmp_path):
     script = "import sys; from caju_dsl.interpreter import api; api.run(sys.argv[1]); assert 'ray' not in sys.modules"
     subprocess.run([sys.executable, "-c", script, study(tmp_path)], check=True)
+
+
+def test_blocks_stay_small_while_many_lanes_draw_them_untimed(tmp_path, monkeypatch):
+    monkeypatch.setattr("caju_dsl.interpreter.run.workers.Workers.lanes", lambda *_: 100)
+    text = STUDY.replace("evaluation = 16", "evaluation = 80")
+    api.run(protocol := write_study(tmp_path, text, [row | {"name": "-"} for row in rows(120)], model=MODEL))
+    assert max(len(units) for units, _ in seals(protocol)) == 8
 
 
 def test_a_deep_graph_is_packed_once_for_all_blocks():
