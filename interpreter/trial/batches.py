@@ -37,17 +37,24 @@ class BatchKeeper(Workers):
     def compute(self, job: Job) -> tuple[list[Table], Tally]:
         watched = [node for node in job.steps if self._is_larger(node, job.block)]
         targets = [*job.targets, *(each for node in watched for each in (node, *node.args))]
-        tables, tally = super().compute(replace(job, targets=targets))
+        try:
+            tables, tally = super().compute(replace(job, targets=targets))
+        except RunError as error:
+            alone = any(self._is_row_kernel(node) and job.block.size(node.type.axis) == 1 for node in job.steps)
+            if alone and "not finite" in error.message:
+                error.message += "\nThis batch had one row: a kernel that scales by its batch's spread fails on that."
+            raise
         values = dict(zip(targets, tables, strict=True))
         for node in watched:
             self._batches[node] = _Batch(job.block, job.device, values[node], [values[arg] for arg in node.args])
         return tables[: len(job.targets)], tally
 
+    def _is_row_kernel(self, node: Node) -> bool:
+        return self.uses_user_code([node]) and node["mode"] == "rows"
+
     def _is_larger(self, node: Node, block: Block) -> bool:
-        if not self.uses_user_code([node]) or node["mode"] != "rows":
-            return False
         rows = self._batches[node].block.size(node.type.axis) if node in self._batches else 1
-        return block.size(node.type.axis) > rows
+        return self._is_row_kernel(node) and block.size(node.type.axis) > rows
 
     def compare(self) -> list[str]:
         """Refuses a kernel that mixes rows, and names those that never answer the same twice."""

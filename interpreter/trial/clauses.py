@@ -12,7 +12,7 @@ from ..errors import CajuError
 from ..plan.contrasts import UNIT_FIELDS
 from ..plan.graph import COLLECTORS, Node, draw_inputs, upstream
 from ..plan.model import UNDETERMINED, Plan, Target, fitted_parts, is_fit
-from ..plan.operations import COMPARISONS, LOGIC
+from ..plan.operations import ARITHMETIC, COMPARISONS, LOGIC
 from ..run.block import Block
 from ..run.calls import Tally
 from ..run.code import Kernels
@@ -21,7 +21,7 @@ from ..run.evaluate import in_words
 from ..run.table import Table, make, pack
 
 TRIAL = "#trial"  # one more arm axis, which sorts before the others
-THREE_VALUED = (*LOGIC, *COMPARISONS, "+", "-", "*", "/", "negate", "abs")  # unknown in, unknown out, unless decided
+THREE_VALUED = (*LOGIC, *COMPARISONS, *ARITHMETIC, "if")  # these answer only where the unknown does not matter
 
 
 class Clauses:
@@ -43,8 +43,8 @@ class Clauses:
         self.contrasts = [node for node in leaves if node.op == "contrast"]
         self.collected = [node for node in leaves if node.op in COLLECTORS]
         self.held = [node for node in leaves if node.op not in ("contrast", *COLLECTORS)]  # choices, fits and files
-        fields = (node["name"] for node in self.steps if node.op == "get" and node.args[0] in self.contrasts)
-        self.unit_fields = sorted({*fields} & {*UNIT_FIELDS})
+        self.fields = {node["name"] for node in self.steps if node.op == "get" and node.args[0] in self.contrasts}
+        self.unit_fields = sorted(self.fields & {*UNIT_FIELDS})
 
     def _is_leaf(self, node: Node) -> bool:
         if node.op in ("policy", "oracle"):

@@ -79,7 +79,7 @@ class Power(Printed):
             start = "already with" if units == self.units[0] else "with about"
             yield plain(f"  {label} reaches {self.target:.0%} {start} {units:,} {self.unit}s.", "bold")
         if curve.needed and not reached:
-            labels = " or ".join(curve.needed)
+            labels = " or ".join(curve.needed) if len(curve.needed) < 3 else "any label that a condition leads to"
             yield plain(
                 f"  No size up to {self.units[-1]:,} {self.unit}s gives {labels} a chance of {self.target:.0%}.", "bold"
             )

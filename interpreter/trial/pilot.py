@@ -1,6 +1,6 @@
 """Reads an opened cohort's per-unit values through the gate, and logs the read in its record."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from ..diagnostics import did_you_mean, listed
 from ..errors import CajuError
 from ..plan.graph import COLLECTORS, Node, upstream
-from ..plan.model import FORMAL, Plan
+from ..plan.model import FORMAL, Plan, is_fit
 from ..record.record import Record, held
 from ..run.block import Block
 from ..run.code import Kernels
@@ -83,21 +83,21 @@ def _borrowed(clauses: Clauses, world: World) -> set[str]:
         message = f"one pilot cannot stand for several cohorts: {listed(sorted(' + '.join(each) for each in sized))}"
         raise CajuError(message, "pick one --verdict, fix the rest with --assume, or use --effect and --spread alone")
     borrowed = {name for cohort in sized for name in cohort}
-    for name in sorted(_cohorts_read(clauses, world) - borrowed):
-        is_formal = world.plan.cohorts[name].purpose in FORMAL
-        if name not in world.members or not world.gate.is_open(world.members[name]):
-            if not is_formal:
-                raise CajuError(
-                    f"the verdicts need the truth of `{name}`, which is not open", "run the stage that opens it"
-                )
+    for node in (node for node in _computed(clauses, world) if node.op in COLLECTORS):
+        for name in sorted({*node["cohort"]} - borrowed):
+            needs_truth = any(arg.label.truth for arg in node.args)
+            if name in world.members and (not needs_truth or world.gate.is_open(world.members[name])):
+                continue
+            if world.plan.cohorts[name].purpose not in FORMAL:
+                raise CajuError(f"the verdicts need `{name}`, which is not open", "run the stage that opens it")
             borrowed.add(name)
     return borrowed
 
 
-def _cohorts_read(clauses: Clauses, world: World) -> set[str]:
+def _computed(clauses: Clauses, world: World) -> list[Node]:
+    """All that the verdicts need, down to what is frozen."""
     leaves = [*clauses.contrasts, *clauses.collected, *clauses.held]
-    nodes = upstream(leaves, lambda node: () if world.kept.is_frozen(node) else node.args)
-    return {name for node in nodes if node.op in COLLECTORS for name in node["cohort"]}
+    return upstream(leaves, lambda node: () if world.kept.is_frozen(node) else node.args)
 
 
 def _measure(clauses: Clauses, evaluator: Evaluator, pilot: str) -> Population:
@@ -127,9 +127,14 @@ def _measure(clauses: Clauses, evaluator: Evaluator, pilot: str) -> Population:
                 f"`{clauses.name(node)}` is a function of a cohort, so it is simulated as a normal mean with the "
                 "pilot's estimate and standard error, independent of the other contrasts"
             )
-    choices = (node for node in upstream(wanted, lambda n: () if world.kept.is_frozen(n) else n.args))
-    if names := [
-        clauses.name(n) for n in choices if n.op in ("policy", "oracle") and not n.type.axis and n.args[0].op != "arm"
-    ]:
-        found.notes.append(f"{listed(names)}: chosen once, not in each trial; a choice made on the pilot flatters it")
+    found.notes += _caveats(clauses, world, pilot)
     return found
+
+
+def _caveats(clauses: Clauses, world: World, pilot: str) -> Iterator[str]:
+    for node in _computed(clauses, world):
+        if node.type.axis is None and (node.op in ("policy", "oracle") or is_fit(node)):
+            read = (each["cohort"] for each in upstream([node]) if each.op in COLLECTORS)
+            names = {name for cohort in read for name in cohort if name in world.members}
+            if any(np.isin(world.members[name], world.members[pilot]).any() for name in names):
+                yield f"`{clauses.name(node)}` was chosen or fitted on the pilot itself, which flatters it"

@@ -49,7 +49,7 @@ class _Simulation:
             for node, points in values.items():
                 # An assumed spread is the one within strata.
                 strata = node in population.points
-                fresh = Estimator(node, slots * strata, bool(clauses.unit_fields))
+                fresh = Estimator(node, slots * strata, clauses.fields)
                 known[node] = estimators.setdefault(strata, fresh)(points)
             for name, labels in clauses.decide({**known, **population.held}, size, self.kernels, no_rows).items():
                 counts[name].update(labels)

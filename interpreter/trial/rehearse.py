@@ -11,20 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from .. import hashing
 from ..diagnostics import did_you_mean, listed
 from ..errors import CajuError, RunError
 from ..plan.model import UNDETERMINED, Overrides, Plan, Stage
-from ..protocol import compile_plan, read_text
-from ..record.files import FORMAT
-from ..record.record import Record, create, is_locked
+from ..protocol import DEFAULT_NAME, compile_plan, read_text
+from ..record.record import Record, is_locked
 from ..report.results_file import SECTIONS
 from ..run.code import AMEND, Kernels
 from ..run.progress import Progress
 from ..run.stages import Listener, Runner
-from ..run.versions import versions
 from ..run.watch import ForbiddenReadError
 from ..study.binding import Bound, bind, kernels_of, planned_calls, world_of
+from ..study.lock import write_lock
 from ..study.paths import Study
 from ..study.publish import publish
 from .batches import BatchKeeper
@@ -147,14 +145,12 @@ def _run(
         name: {"purpose": plan.cohorts[name].purpose, "members": gate.index.ids[units].tolist()}
         for name, units in members.items()
     }
-    binding = bound.binding | {"cohorts": cohorts}
-    lock = {"format": FORMAT, "protocol": plan.title, "text": hashing.of_bytes(plan.text.encode()), "overrides": {}}
+    small = Bound(plan, gate, members, bound.binding | {"cohorts": cohorts})
     with TemporaryDirectory(prefix="caju-rehearsal-") as folder:
-        lock |= {"versions": versions(), **binding}
-        create(Path(folder), lock, plan.text, [], plan.library.sources, location={}, prior_exposure=[])
+        write_lock(Study(Path(folder, DEFAULT_NAME), Path(folder)), small, {})
         record = Record(Path(folder))
         progress = _Unstoppable(plan, record.history)
-        world = world_of(Bound(plan, gate, members, binding), progress, record.store, workers)
+        world = world_of(small, progress, record.store, workers)
         gate.begin(hands, world.kept)
         _EveryStage(world, record, progress, listener).run(plan.stages)
         if report:  # a figure that cannot be drawn is a bug to find now
