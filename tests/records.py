@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 from studies import HEAD, append, events, rows, write_study
@@ -12,6 +13,7 @@ from studies import HEAD, append, events, rows, write_study
 from caju_dsl.interpreter import api, hashing
 from caju_dsl.interpreter.errors import CheckFailedError
 from caju_dsl.interpreter.record import files, ledger
+from caju_dsl.interpreter.report import html
 
 THOROUGH = bool(os.environ.get("CAJU_THOROUGH"))
 
@@ -135,7 +137,8 @@ def forge(protocol, change):
         chain.append(ledger.chained(chain[-1] if chain else None, event["event"], fields))
     in_record(protocol, "ledger.jsonl").write_bytes(ledger.lines(chain))
     in_record(protocol, "integrity.json").unlink()
-    api.report(protocol)
+    with mock.patch.object(html, "render", return_value="Any page."):
+        api.report(protocol)
 
 
 def store(protocol, data):

@@ -93,7 +93,7 @@ class Record:
         self._end = len(ledger.lines(events))
         self.digest: str = events[0]["digest"]
         self.lock = files.parse(_checked(folder / LOCK, self.digest, ledger.NAME), "lock", folder / LOCK)
-        self.locked_text = _checked(folder / TEXT, self.lock["text"], LOCK).decode()
+        self.locked_text = _checked(folder / TEXT, self.lock["text"], LOCK).decode(errors="replace")
         self.audits: dict[int, Json] = {}
         for entry in (entry for event in events if event["event"] == "amend" for entry in event["audits"]):
             path = audit_path(folder, entry["number"])

@@ -18,11 +18,13 @@ class Keys:
         self._nodes: dict[Node, str] = {}
         for node in plan.graph.nodes.values():
             self._nodes[node] = hashing.of_json([node.digest, self._outside(node), self._of(node.args)])
-        # Whether an earlier stage is skipped decides whether a later result is NOT_RUN.
+        # From the first stage that may be skipped, the conditions and the steps decide whether a result is NOT_RUN.
         self._conditions: dict[Stage, str] = {}
         conditions = ""
         for stage in plan.stages:
-            conditions = hashing.of_json([conditions, self._nodes[stage.when]]) if stage.when else conditions
+            steps = [str(each) for each in stage.statements if each.verb in ("seal", "freeze", "open")]
+            if stage.when or (conditions and steps):
+                conditions = hashing.of_json([conditions, stage.when and self._nodes[stage.when], steps])
             self._conditions[stage] = conditions
 
     def _outside(self, node: Node) -> Any:

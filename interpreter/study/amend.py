@@ -33,7 +33,11 @@ def amend(study: Study, texts: Mapping[str, str]) -> list[Json]:
         old, location = relocated(study, record, recorded_plan(study, record), texts)
         plan = compile_plan(study.file, text, study.overrides(history, location))
         blocks = plan.tree.amendments[len(history.amendments) :]
-        _refuse(study, plan, [*_too_late(blocks, history), *_dodged(plan, old, blocks, history)])
+        _refuse(
+            study,
+            plan,
+            [*_too_late(blocks, history), *_dodged(plan, old, blocks, history), *_recast(plan, old, blocks)],
+        )
         binding = bind(study, plan).binding
         changes = list(differences(history.binding, binding))
         if not blocks:
@@ -87,6 +91,15 @@ def _dodged(plan: Plan, old: Plan, blocks: Sequence[syntax.Amendment], history: 
     if history.opened and plan.graph.unit != old.graph.unit:
         message = f"the unit changes from `{old.graph.unit}` to `{plan.graph.unit}` after truth was opened"
         yield Diagnostic(CODE, blocks[-1].heading, message, "the record knows seen truth by unit: start a new study")
+
+
+def _recast(plan: Plan, old: Plan, blocks: Sequence[syntax.Amendment]) -> Iterator[Diagnostic]:
+    """A field that is truth under only one of two plans can be read under the other with no `open`."""
+    was_truth = {str(field): field.role == "truth" for field in old.graph.layout.fields}
+    for field in plan.graph.layout.fields:
+        if was_truth.get(str(field)) == (field.role != "truth") and blocks[-1].kind == "amendment":
+            message = f"this changes whether `{field}` is truth, so the record cannot vouch that it stayed shut"
+            yield Diagnostic(CODE, blocks[-1].heading, message, "head this block `deviation`, or start a new study")
 
 
 def _seen_units(plan: Plan, binding: Json, history: History) -> Iterator[Diagnostic]:

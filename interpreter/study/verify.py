@@ -177,7 +177,7 @@ class _Verifier:
         for name in () if published else (RESULTS, INTEGRITY):
             if (self.study.folder / name).exists():
                 self.derived.fail(f"{self.study.folder / name} is there, but {ledger.NAME} has no line that wrote it")
-        if any(event["event"] in WORK for event in later):
+        if any(event["event"] in WORK or (published and event["event"] == "amend") for event in later):
             self.derived.omit(f"{RESULTS} does not yet hold the latest work; {REWRITE}")
 
 

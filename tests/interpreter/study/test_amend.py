@@ -267,6 +267,27 @@ def test_a_deviation_may_seal_again_after_truth_is_open(finished):
     assert (results["policies"], results["earlier"][0]["policies"]) == ({"BEST": "C"}, {"BEST": "B"})
 
 
+def test_an_amendment_cannot_turn_truth_into_an_input(sealed):
+    data = HEAD[HEAD.index("data") : HEAD.index("split")]
+    append(sealed, block("replace " + data.replace("truth trial.y", "input trial.y")))
+    assert "changes whether `trial.y` is truth" in refusal(sealed)
+
+
+def test_what_a_skipped_stage_left_undone_is_done_once_another_stage_provides_it(protocol):
+    skipped = """predict twice = 2 * trial.x
+    summary early { error = mean(twice - trial.y on PILOT) }
+    stage maybe when mean(trial.x on PILOT) < 0 { open PILOT }
+    stage look { report early }
+    stage predict"""
+    edit(protocol, "stage predict", skipped)
+    for stage in ("maybe", "look"):
+        api.run(protocol, stage=stage)
+    assert read(protocol, "results.json")["summaries"] == {"early": {"error": "NOT_RUN"}}
+    assert amended(protocol, "stage surely before look { open PILOT }")["voided"] == ["summary early"]
+    finish(protocol)
+    assert abs(read(protocol, "results.json")["summaries"]["early"]["error"]) < 0.2
+
+
 def test_the_whole_checker_judges_an_amendment(sealed):
     append(sealed, block("replace predict guess = model.slope * trial.y"))
     assert "truth-leak" in refusal(sealed)

@@ -1,6 +1,9 @@
 import json
+import random
 import shutil
 import tempfile
+from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +14,10 @@ from records import THOROUGH, block, contents, copy_of, edit, forge, in_record, 
 from studies import BODY, HEAD, append, command, events, rows, write_study, write_table
 
 from caju_dsl.interpreter import api, hashing
+from caju_dsl.interpreter.errors import CajuError
 from caju_dsl.interpreter.record import codec, files
-from caju_dsl.interpreter.study import hashes
+from caju_dsl.interpreter.run.code import UserCodeRefusedError
+from caju_dsl.interpreter.study import hashes, replay
 
 
 def parts(found):
@@ -193,6 +198,38 @@ def test_a_forged_ledger_with_a_sound_chain_is_refused(finished, name):
     assert words in "\n".join(found.faults)
 
 
+def leaves(value):
+    """Each container inside an event, with each of its keys."""
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from leaves(value[key])
+
+
+@settings(max_examples=600 if THOROUGH else 25)
+@given(st.integers(0, 2**32))
+def test_no_forged_ledger_passes_with_other_results(original, seed):
+    rng = random.Random(seed)
+
+    def shuffle(log):
+        for _ in range(rng.randint(1, 2)):
+            event, action = rng.choice(log[1:]), rng.choice(["drop", "move", "repeat", "swap", "swap", "swap"])
+            if action in ("drop", "move"):
+                log.remove(event)
+            if action in ("move", "repeat"):
+                log.insert(rng.randint(1, len(log)), event)
+            if action == "swap":
+                owner, key = rng.choice([*leaves(event)])
+                owner[key] = deepcopy(rng.choice([other[name] for other, name in leaves(log) if name == key]))
+
+    with tempfile.TemporaryDirectory() as folder:
+        protocol = copy_of(original, Path(folder) / "copy")
+        with suppress(CajuError):  # some ledgers are too odd to publish
+            forge(protocol, shuffle)
+        found = api.verify(protocol)
+        if found.complete and found.status != "INCOMPLETE":
+            assert read(protocol, "results.json") == read(original, "results.json")
+
+
 def test_forging_nothing_changes_nothing(finished):
     forge(finished, lambda log: None)
     assert api.verify(finished).complete
@@ -311,6 +348,12 @@ def test_the_study_s_code_runs_only_when_asked(tmp_path):
     assert not any(trace.exists() for trace in traces)
     assert api.verify(protocol, run_code=True).complete
     assert all(trace.exists() for trace in traces)
+
+
+def test_a_built_in_kernel_gets_no_folder_to_import_from_unless_asked(tmp_path):
+    kernels = replay._Wary({}, {}, {}, {}, tmp_path, (), user_code=False)
+    with pytest.raises(UserCodeRefusedError):
+        kernels.call("splat.encode", {"checkout": tmp_path}, "cpu")
 
 
 def test_other_built_in_kernels_stop_a_run_but_not_verify(protocol, monkeypatch):
