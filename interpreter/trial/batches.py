@@ -7,7 +7,7 @@ import numpy as np
 
 from caju_dsl.kernels.signature import Device
 
-from ..errors import RunError
+from ..errors import CajuError, RunError
 from ..plan.graph import Node
 from ..run.block import Block
 from ..run.calls import Tally, call
@@ -70,7 +70,7 @@ class BatchKeeper(Workers):
                     "a row's answer must follow from that row alone. Learn what is shared (a mean, a scale) in a fit "
                     "`on` a training cohort, and seed what is random from the row's own inputs"
                 )
-                raise RunError(message, fix)
+                raise CajuError(message, fix)
             unsteady.append(node["kernel"])
         return list(dict.fromkeys(unsteady))
 

@@ -40,7 +40,8 @@ class Estimator:
 
     def _replicates(self, values: Array) -> Array:
         if self._units <= MOST_RESAMPLED:
-            return np.divide(values @ self._counts.T, self._units, dtype=np.float64)
+            means: Array = values @ self._counts.T / self._units
+            return means
         parts = np.split(values, np.flatnonzero(np.diff(self._strata)) + 1, axis=1)
         error = np.sqrt(sum(part.var(1) * part.shape[1] for part in parts)) / self._units
         replicates: Array = values.mean(1)[:, None] + error[:, None] * self._scores

@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 
 from ..report.layout import grid, plain
-from ..report.terminal import shown
+from ..report.wording import shown
 from .printed import Printed
 
 MOST_CHARACTERS = 200

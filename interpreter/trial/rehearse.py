@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..api import silent
 from ..diagnostics import did_you_mean, listed
 from ..errors import CajuError, RunError
 from ..plan.model import UNDETERMINED, Overrides, Plan, Stage
@@ -21,6 +22,7 @@ from ..run.code import AMEND, Kernels
 from ..run.progress import Progress
 from ..run.stages import Listener, Runner
 from ..run.watch import ForbiddenReadError
+from ..run.workers import Workers
 from ..study.binding import Bound, bind, kernels_of, planned_calls, world_of
 from ..study.lock import write_lock
 from ..study.paths import Study
@@ -31,7 +33,7 @@ from .rehearsal import Rehearsal, StageTime
 from .timing import Timed, estimate
 
 UNITS, UNITS_WITH_IMAGES = 30, 2  # of each cohort
-# A few units of a quick study show only its fixed costs, so it is timed again on more, up to a quarter of them.
+# A few units of a quick study show only its fixed costs, so it is timed again on more, while that is a small share.
 GROWTH, LARGEST_SHARE = 8, 4
 QUICK_SEALS, QUICK_RUN = 0.5, 5.0  # seconds
 
@@ -66,38 +68,29 @@ def rehearse(
     labels = {name: _labels(plan, name, values) for name, values in truth.items()}
     real = bind(study, plan)
     bound = real._replace(gate=(gate := MadeUpGate(plan, real.binding["data"], labels)))
-    kernels, count = (
-        kernels_of(study, plan, gate),
-        units or (UNITS if gate.index.block_units > 1 else UNITS_WITH_IMAGES),
-    )
+    kernels = kernels_of(study, plan, gate)
+    count = units or (UNITS if gate.index.block_units > 1 else UNITS_WITH_IMAGES)
     with kernels.importable():
         _import_early(plan, kernels)
         fixed, workers = time.perf_counter() - start, BatchKeeper(kernels, device)
         try:
             progress, timed = _run(bound, gate, count, workers, listener, report=True)
+            unsteady, made_up = workers.compare(), gate.described
+            runs = [timed] if units else _timed_on_more(bound, gate, count, timed, workers)
         except RunError as error:
             raise RunError(f"in the rehearsal, {error.message}", _advice(error, gate)) from None
-        notes = [
-            f"`{name}` answered the same batch in two ways, so it could not be tested for mixing rows"
-            for name in workers.compare()
-        ]
-        made_up, runs = gate.described, [timed]
-        largest = max((spent.units(bound.members) for spent in timed.stages.values()), default=0)
-        while not units and _is_quick(runs[-1]) and count * GROWTH * LARGEST_SHARE <= largest:
-            count *= GROWTH
-            runs.append(_run(bound, gate, count, BatchKeeper(kernels, device), lambda *_: None, report=False)[1])
     stages = {
         name: StageTime(
             spent.units(timed.members), spent.seconds, spent.units(bound.members), estimate(name, runs, bound.members)
         )
         for name, spent in timed.stages.items()
-        if progress.stage(next(stage for stage in plan.stages if stage.name == name)) == "done"
+        if name in {stage.name for stage in plan.stages if not stage.never_runs}
     }
     results: dict[str, dict[str, Any]] = {}
     for outcome in progress.outcomes().values():
         results.setdefault(SECTIONS.get(outcome["kind"], "checks"), {})[outcome["name"]] = outcome["value"]
     seconds = fixed + sum(each.estimated_seconds for each in stages.values())
-    return Rehearsal(made_up, results, stages, seconds, [*notes, *_notes(plan, results)])
+    return Rehearsal(made_up, results, stages, seconds, [*_notes(plan, results, unsteady)])
 
 
 def present_plan(study: Study, texts: Mapping[str, str]) -> Plan:
@@ -135,7 +128,7 @@ def _import_early(plan: Plan, kernels: Kernels) -> None:
 
 
 def _run(
-    bound: Bound, gate: MadeUpGate, count: int, workers: BatchKeeper, listener: Listener, *, report: bool
+    bound: Bound, gate: MadeUpGate, count: int, workers: Workers, listener: Listener, *, report: bool
 ) -> tuple[Progress, Timed]:
     plan = bound.plan
     hands = sample(plan, bound.members, count, len(gate.index.ids))
@@ -158,6 +151,14 @@ def _run(
     return progress, Timed.of(members, record.history.events)
 
 
+def _timed_on_more(bound: Bound, gate: MadeUpGate, count: int, first: Timed, workers: Workers) -> list[Timed]:
+    runs, plain = [first], Workers(workers.kernels, workers.requested)
+    largest = max((spent.units(bound.members) for spent in first.stages.values()), default=0)
+    while _is_quick(runs[-1]) and (count := count * GROWTH) * LARGEST_SHARE <= largest:
+        runs.append(_run(bound, gate, count, plain, silent, report=False)[1])
+    return runs
+
+
 def _is_quick(run: Timed) -> bool:
     stages = run.stages.values()
     return sum(each.sealing for each in stages) < QUICK_SEALS and sum(each.seconds for each in stages) < QUICK_RUN
@@ -170,7 +171,9 @@ def _advice(error: RunError, gate: MadeUpGate) -> str:
     return ". ".join(filter(None, [fix, made_up if truth else ""]))
 
 
-def _notes(plan: Plan, results: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+def _notes(plan: Plan, results: Mapping[str, Mapping[str, Any]], unsteady: Sequence[str]) -> Iterator[str]:
+    for name in unsteady:
+        yield f"`{name}` answered the same batch in two ways, so it could not be tested for mixing rows"
     for stage in plan.stages:
         if stage.never_runs:
             yield f"stage `{stage.name}` was not rehearsed, because its `when` is false whatever the data"

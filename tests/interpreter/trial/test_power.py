@@ -188,3 +188,15 @@ def test_no_number_of_places_would_have_carried_the_published_gate(shared, tmp_p
         "gate0"
     ]
     assert 50 < any_gain.needed["SUPPORTED"] <= 64
+
+
+@pytest.mark.parametrize("units", [20, 2000])
+def test_a_stratified_pilot_keeps_its_strata(tmp_path, units):
+    """The gain is fixed within each group, so only a study that mixes the groups up has any spread."""
+    text = HEAD.replace("level = 0.95", "level = 0.95, strata = item.group").replace(
+        "seed 1 {", "seed 1 by item.group {"
+    )
+    table = [row | {"x": 0, "y": 3 if row["group"] == "a" else -1} for row in rows(80)]
+    body = PILOTED.replace("gain.low > 0", "gain.low > 0.999 and gain.high < 1.001")
+    caju_dsl.run(protocol := write_study(tmp_path, text + body, table), stage="pilot")
+    assert shares(protocol, pilot="PILOT", units=[units], trials=100) == [1]

@@ -192,3 +192,13 @@ def test_naming_the_commands_loads_no_runner():
     code = "import sys, caju_dsl, caju_dsl.interpreter.cli; caju_dsl.rehearse, caju_dsl.power; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"caju_dsl.interpreter.run.evaluate", "matplotlib", "torch"} & set(loaded)
+
+
+def test_a_quick_study_is_timed_again_on_a_share_of_its_units(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("caju_dsl.interpreter.trial.rehearse.QUICK_SEALS", 60)
+    monkeypatch.setattr("caju_dsl.interpreter.trial.rehearse.QUICK_RUN", 60)
+    text = ROWS.replace("evaluation = 16", "evaluation = 1000")
+    table = [row for row in rows(1100) if row["trial"] == 0]
+    found = caju_dsl.rehearse(write_study(tmp_path, text, table, own="def apply(x):\n    print(*x)\n    return x"))
+    assert len(set(capsys.readouterr().out.split())) == 8 + 240
+    assert found.made_up_results["contrasts"]["gain"]["n"] == 30
