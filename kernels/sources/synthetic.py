@@ -3,11 +3,13 @@
 import re
 import zlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial.transform import Rotation
 
 from ..errors import InputError
 from ..frames import Camera
@@ -23,6 +25,7 @@ COLOUR_NOISE = 2.0  # of 255
 DEPTH_NOISE = (0.001, 0.0012)  # metres: a constant, and a factor of the squared depth
 GRAZING_COSINE = 0.1  # the sensor loses half of the returns from surfaces seen at a flatter angle
 DROPOUT_SHARE = 0.002
+TRACKING_ERROR = (0.02, 0.04)  # radians and metres in the worst room; most rooms have far less
 DARK_PATCHES = 14  # spots in a room that return no depth from any side
 
 
@@ -68,7 +71,17 @@ def _record(rng: np.random.Generator, size: tuple[int, int]) -> list[View]:
     intrinsics = pinhole(fx, fy, (width - 1) / 2, (height - 1) / 2)
     room = furnish(rng)
     surfaces = _paint(rng, room)
-    return [_view(rng, room, surfaces, Camera(intrinsics, pose, *size)) for pose in walk(rng, FRAMES_PER_RECORD)]
+    views = [_view(rng, room, surfaces, Camera(intrinsics, pose, *size)) for pose in walk(rng, FRAMES_PER_RECORD)]
+    error = rng.uniform() ** 2 * np.array(TRACKING_ERROR)
+    return [view._replace(camera=_tracked(rng, view.camera, *error)) for view in views]
+
+
+def _tracked(rng: np.random.Generator, camera: Camera, radians: float, metres: float) -> Camera:
+    """The pose as a tracker reports it."""
+    pose = camera.c2w.copy()
+    pose[:3, :3] = pose[:3, :3] @ Rotation.from_rotvec(rng.normal(0, radians, 3)).as_matrix()
+    pose[:3, 3] += rng.normal(0, metres, 3)
+    return replace(camera, c2w=pose)
 
 
 def _paint(rng: np.random.Generator, room: Room) -> _Surfaces:

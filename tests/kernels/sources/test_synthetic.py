@@ -3,7 +3,7 @@ import pytest
 
 from caju_dsl.kernels.errors import InputError
 from caju_dsl.kernels.frames import Camera
-from caju_dsl.kernels.sources import raycast
+from caju_dsl.kernels.sources import raycast, synthetic
 from caju_dsl.kernels.sources.layout import RGBD
 from caju_dsl.kernels.sources.manifest import pinhole
 from caju_dsl.kernels.sources.rgbd import Episodes
@@ -34,7 +34,8 @@ def agreement(camera, depth, other, other_depth):
     return np.where(inside, np.abs(measured / np.linalg.norm(offsets, axis=0) - 1), np.inf)
 
 
-def test_queries_agree_with_the_arrived_frames_and_also_see_new_ground(tmp_path):
+def test_queries_agree_with_the_arrived_frames_and_also_see_new_ground(tmp_path, monkeypatch):
+    monkeypatch.setattr(synthetic, "TRACKING_ERROR", (0, 0))
     steps = []
     write_rooms(tmp_path / "m.json", places={"TRAIN": 3}, size=(64, 80), progress=lambda *step: steps.append(step))
     source = Episodes([tmp_path / "m.json"], read)
