@@ -1,9 +1,7 @@
-"""The Triton back end; see `backend.Backend` and docs/splat-gpu.md."""
+"""The Triton back end; see `backend.Backend` and docs/splat.md."""
 
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -12,49 +10,56 @@ from ...errors import InputError
 from ..backend import Floats, Images, Objective, Schedule, Trajectory
 from ..gaussians import ROWS, Gaussians
 from ..maths import BETA1_REST
-from .job import Job
+from .job import Fit, Render
 from .layout import FIRST_MOMENT, INTERPRETED
 from .workspace import Workspace
 
-lock = threading.RLock()
-workspace = Workspace("cpu" if INTERPRETED else "cuda")
+# Renders are short, so they do not queue behind another thread's fit.
+fitting, rendering = Workspace(), Workspace(priority=-1)
 
 
-@contextmanager
-def _device() -> Iterator[Workspace]:
+def _on_device(space: Workspace, state: Gaussians, results: int = 0) -> list[torch.Tensor]:
+    """The parameters, the rotations, and room for results. They belong to the caller's stream, not the workspace's."""
     if not (INTERPRETED or torch.cuda.is_available()):
         raise InputError("device: torch finds no CUDA GPU on this machine; use `--device cpu`")
-    with lock:
-        try:
-            yield workspace
-        except BaseException:
-            workspace.clear()  # an attempt that was cut short leaves its counters dirty
-            raise
+    try:
+        parts = [
+            torch.as_tensor(part, dtype=torch.float32, device=space.device).contiguous()
+            for part in (state.parameters, state.rotations)
+        ]
+        return parts + [torch.empty_like(parts[0]) for _ in range(results)]
+    except torch.OutOfMemoryError as error:
+        raise space.shortage((1 + results) * state.parameters.nbytes + state.rotations.nbytes) from error
 
 
 def render(state: Gaussians, cameras: Floats, height: int, width: int) -> Images:
-    with _device() as space:
-        return Job(space, state, cameras, height, width).render()
+    source = _on_device(rendering, state)
+    with rendering.entered():
+        return Render(rendering, source, cameras, height, width).images()
 
 
 def gradients(state: Gaussians, objective: Objective) -> tuple[float, Floats]:
-    """Read from Adam's first moment after one update."""
-    with _device() as space:
-        job = Job(space, state, objective.cameras, *objective.depth.shape[1:], updates=1)
-        job.aim(objective, Schedule(np.zeros(ROWS, np.float32), np.ones((1, 2), np.float32), 1.0))
-        return float(job.advance(1)[0]), job.rows(int(FIRST_MOMENT)).cpu().numpy() / np.float32(BETA1_REST)
+    """After one update, Adam's first moment is a fixed multiple of the gradient."""
+    *source, moment = _on_device(fitting, state, results=1)
+    with fitting.entered():
+        fit = Fit(fitting, source, objective, Schedule(np.zeros(ROWS, np.float32), np.ones((1, 2), np.float32), 1.0))
+        (loss,) = fit.run_to(1)
+        fit.copy_rows(int(FIRST_MOMENT), moment)
+    return float(loss), moment.numpy(force=True) / np.float32(BETA1_REST)
 
 
 def optimise(state: Gaussians, objective: Objective, schedule: Schedule, steps: Sequence[int]) -> Trajectory:
-    snapshots, seconds = [], []
-    with _device() as space:
+    """The seconds leave out the wait for another thread's fit."""
+    snapshots, seconds, losses = [], [], np.zeros(0)
+    parameters, rotations, *copies = _on_device(fitting, state, results=len(steps))
+    with fitting.entered():
         start = time.perf_counter()
-        job = Job(space, state, objective.cameras, *objective.depth.shape[1:], updates=len(schedule.corrections))
-        job.aim(objective, schedule)
-        for stop in steps:
-            losses = job.advance(stop)
+        fit = Fit(fitting, [parameters, rotations], objective, schedule)
+        for stop, copy in zip(steps, copies, strict=True):
+            losses = fit.run_to(stop)
             if not np.isfinite(losses).all():
                 return Trajectory(snapshots, seconds, losses[: np.isfinite(losses).argmin()])
-            snapshots.append(Gaussians(job.rows(0).numpy() if INTERPRETED else job.rows(0), job.state.rotations))
+            fit.copy_rows(0, copy)
+            snapshots.append(Gaussians(copy.numpy(), state.rotations) if INTERPRETED else Gaussians(copy, rotations))
             seconds.append(time.perf_counter() - start)
     return Trajectory(snapshots, seconds, losses)

@@ -1,9 +1,12 @@
-"""One state and its views in the workspace, and the launches that render or optimise it.
+"""One state and its views in a workspace, and the launches that render or optimise it.
 
-A step is an *attempt*. Its lists get the room that the last attempt's counts called for. If one overflows, the attempt
-changes nothing but leaves exact counts, so the next has room, once the host has grown any buffer that is too small.
+A step is an *attempt*: `blend`, `plan`, `advance`. The lists get the room that their last lengths called for. If one
+overflows, the next attempt changes no Gaussian but lays the lists out again from their exact lengths. The host only
+steps in to grow a buffer that is too small.
 """
 
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,152 +14,212 @@ import torch
 import triton
 from numpy.typing import NDArray
 
+from ...errors import InputError
 from ..backend import CAMERA_COLUMNS, Floats, Images, Objective, Schedule
-from ..gaussians import ROWS, Gaussians
-from . import layout
-from .binning import project_and_bin
-from .blend import FUSE, blend
-from .plan import plan
-from .sort import LONG_LIST_WARPS, sort_long_lists, sort_short_lists
+from ..gaussians import ROWS
+from . import layout, shared
+from .advance import advance
+from .blend import blend
+from .plan import PLAN_TILES, plan
 from .state import pack
-from .update import WORD, update
-from .workspace import Workspace
+from .workspace import Size, Workspace
 
-LANES, TILE = int(layout.LANES), int(layout.TILE)
+LANES, TILE, LIST, WORD = int(layout.LANES), int(layout.TILE), int(layout.LIST), int(layout.WORD)
+POOL, POOLS, STATUS = int(layout.POOL), int(layout.POOLS), int(layout.STATUS)
+GAUSSIANS_MAX = 2 ** (32 - int(layout.QUADRANTS))  # a key has room for no more
+PIXELS_MAX = 2**27  # in a view, so that a block's tiles can be counted with int32
+GRID_BITS = 3  # the number of blocks is rounded up to this many significant bits, so that states share graphs
 STEPS_A_GRAPH = 10
-LONG_LIST_PROGRAMS = 256
-FAST_FLOAT64 = ((8, 0), (9, 0), (10, 0))  # compute capabilities
-FORK = False
+STEPS_A_WAIT = 200
+PATCH = 8  # tiles along the side of a square that is blended together, to share its records and slots in the cache
 OPTIONS: dict[Any, dict[str, int]] = {
     pack: {"num_warps": 1},
-    project_and_bin: {"num_warps": 1, "maxnreg": 96},
-    sort_short_lists: {"num_warps": 1, "maxnreg": 96},
-    sort_long_lists: {"num_warps": int(LONG_LIST_WARPS), "maxnreg": 128},
     blend: {"num_warps": 1, "maxnreg": 128},
-    update: {"num_warps": 1, "maxnreg": 168},
-    plan: {"num_warps": 32},
+    plan: {"num_warps": 8},
+    advance: {"num_warps": 1, "maxnreg": 168},
 }
 
 
 class Job:
-    def __init__(
-        self, space: Workspace, state: Gaussians, cameras: Floats, height: int, width: int, updates: int = 0
-    ) -> None:
-        """With no `updates`, the job only renders."""
-        self.space, self.count, self.shape = space, len(state), (len(cameras), height, width)
-        self.tiles = len(cameras) * triton.cdiv(height, TILE) * triton.cdiv(width, TILE)
-        self.blocks = max(triton.cdiv(len(state), LANES), 1)
-        self.training = int(updates > 0)
-        self.as_floats = space.device.type != "cuda" or torch.cuda.get_device_capability() in FAST_FLOAT64
-        self._reserve(updates)
-        self.state = state.to("cuda" if space.device.type == "cuda" else "cpu")
-        parameters, rotations = map(torch.as_tensor, (self.state.parameters, self.state.rotations))
-        space.write("cameras", cameras)
-        self._launch(pack, self.blocks, parameters=parameters, rotations=rotations)
+    """What rendering and training share. `source` is the state's parameters and rotations on the device."""
 
-    def _reserve(self, updates: int) -> None:
-        views, height, width = self.shape
-        self.space.reserve(state=(torch.float32, self.blocks, int(layout.STATE_ROWS) * LANES))
-        projected = views * self.space.rows("state") * LANES
+    training = False
+
+    def __init__(self, space: Workspace, source: list[torch.Tensor], cameras: Floats, height: int, width: int) -> None:
+        self.space, self.source, self.count = space, source, source[0].shape[1]
+        if self.count > GAUSSIANS_MAX or height * width > PIXELS_MAX:
+            raise InputError(
+                f"the splat kernels take at most {GAUSSIANS_MAX:,} Gaussians and {PIXELS_MAX:,} pixels a view on a "
+                f"GPU; found {self.count:,} Gaussians and {height} x {width} pixels"
+            )
+        self.shape = len(cameras), height, width
+        self.tile_shape = len(cameras), math.ceil(height / TILE), math.ceil(width / TILE)
+        self.pixels, self.tiles = math.prod(self.shape), math.prod(self.tile_shape)
+        blocks = max(math.ceil(self.count / LANES), 1)
+        grain = 1 << max(blocks.bit_length() - GRID_BITS, 0)
+        self.blocks = math.ceil(blocks / grain) * grain
+        self._reserve()
+        space.mirrors["cameras"][: cameras.size] = cameras.ravel()
+
+    def _reserve(self) -> None:
+        views = self.shape[0]
         self.space.reserve(
-            status=(torch.int64, layout.STATUS, 1),
-            cameras=(torch.float32, views, CAMERA_COLUMNS),
-            records=(torch.float32, projected, int(layout.RECORD)),
-            slot_ranges=(torch.int64, projected * self.training, 1),
-            images=(torch.float32, views * height * width, 5),
-            weights=(torch.float32, 2, 1),
-            settings=(torch.float32, ROWS + 1, 1),
-            corrections=(torch.float32, updates, 2),
-            losses=(torch.float64, updates, 1),
-            pools=(torch.int64, int(layout.POOLS), int(layout.COUNTER)),
-            starts=(torch.int32, self.tiles + 1, 1),
-            counts=(torch.int32, self.tiles, int(layout.COUNTER)),
-            order=(torch.int32, self.tiles, 1),
-            long_lists=(torch.int32, self.tiles, 1),
-            tile_losses=(torch.float32, self.tiles, 1),
+            status=Size(torch.int64, STATUS, mirrored=True),
+            cameras=Size(torch.float32, views, CAMERA_COLUMNS, mirrored=True),
+            images=Size(torch.float32, self.pixels, 5, mirrored=True),
+            lists=Size(torch.int64, self.tiles, LIST, mirrored=self.training),
+            order=Size(torch.int32, self.tiles, mirrored=self.training),
+            tile_losses=Size(torch.float32, self.tiles),
+            state=Size(torch.float32, self.blocks, int(layout.STATE_ROWS) * LANES),
+            records=Size(torch.float32, views * self.blocks, int(layout.RECORD) * LANES),
+            slot_bases=Size(torch.int32, views * self.blocks),
+            slot_ends=Size(torch.int32, views * self.blocks, LANES),
+            shared_stand_in=Size(torch.int32, int(shared.WORDS)),
+            **_schedule_sizes(0),
+            **_pair_sizes(0, 0),
         )
-        self._grow(0, 0)
 
-    def _grow(self, keys: int, slots: int) -> None:
-        self.space.reserve(keys=(torch.int64, keys, 1), slots=(torch.float32, slots, int(layout.SLOT)))
-        self.space.reserve(marks=(torch.int32, self.space.rows("slots") // int(WORD) + 2, 1))
-
-    def _launch(self, kernel: Any, programs: int, **given: Any) -> None:
+    def _launch(self, kernel: Any, programs: int) -> None:
         """A kernel's parameters are filled by name, from the buffers and the sizes."""
-        space = self.space
-        known: dict[str, Any] = dict(zip(("views", "height", "width"), self.shape, strict=True))
-        known |= {"count": self.count, "tiles": self.tiles, "training": self.training, "AS_FLOATS": self.as_floats}
-        known |= {"capacity": space.rows("state") * LANES, "key_capacity": space.rows("keys")}
-        known |= {"pool_size": space.rows("slots") // int(layout.POOLS), **space.buffers, **given}
-        kernel[(programs,)](*(known[name] for name in kernel.arg_names), **OPTIONS[kernel])
+        views, height, width = self.shape
+        known = {"views": views, "height": height, "width": width, "tiles": self.tiles, "training": int(self.training)}
+        known |= {"capacity": self.blocks * LANES, "key_capacity": self._key_capacity, "pool_size": self._pool_size}
+        kernel[(programs,)](*((known | self.space.buffers)[name] for name in kernel.arg_names), **OPTIONS[kernel])
 
-    def _count(self) -> None:
-        """Lay out the lists for this state, and order the tiles so that the longest start first."""
-        starts, order = self.space.buffers["starts"][: self.tiles + 1, 0], self.space.buffers["order"][: self.tiles, 0]
-        starts.zero_()
-        self._launch(project_and_bin, self.space.rows("state"))
-        self._launch(plan, 1, counted=0)
-        order.copy_(starts.diff().argsort(descending=True, stable=True))
+    @property
+    def _key_capacity(self) -> int:
+        return self.space.rows("keys")
 
-    def _attempt(self) -> None:
-        self._launch(project_and_bin, self.space.rows("state"))
-        fork = FORK and self.space.device.type == "cuda"
-        if fork:
-            side, main = torch.cuda.Stream(priority=-1), torch.cuda.current_stream()
-            side.wait_stream(main)
-            torch.cuda.set_stream(side)
-        self._launch(sort_long_lists, min(self.tiles, LONG_LIST_PROGRAMS))
-        if self.training:
-            self.space.buffers["marks"].zero_()
-        if fork:
-            torch.cuda.set_stream(main)
-        if not FUSE:
-            self._launch(sort_short_lists, self.tiles)
-        if fork:
-            main.wait_stream(side)
+    @property
+    def _pool_size(self) -> int:
+        return self.space.rows("slots") // (POOLS * WORD) * WORD
+
+    def _plan_and_advance(self) -> None:
+        self._launch(plan, triton.cdiv(self.tiles, int(PLAN_TILES)) + 1)
+        self._launch(advance, self.blocks)
+
+    def _reset_status(self) -> None:
+        status = self.space.mirrors["status"]
+        status[:] = 0
+        status[int(layout.COUNT)], status[int(layout.OVERFLOW)] = self.count, 1
+        status[int(layout.PARAMETERS)], status[int(layout.ROTATIONS)] = (part.data_ptr() for part in self.source)
+
+    def _begin(self) -> None:
+        """Bring the Gaussians in, and bin them twice: the first time, with no room, only counts."""
+        self.space.upload("status", STATUS)
+        self.space.upload("cameras", self.shape[0] * CAMERA_COLUMNS)
+        self.space.buffers["lists"][: self.tiles].zero_()
+        self._launch(pack, self.blocks)
+        self._launch(advance, self.blocks)
+        self._plan_and_advance()
+        self.space.download("status", STATUS)
+
+    def _status(self, field: Any) -> int:
+        return int(self.space.mirrors["status"][int(field)])
+
+    def _grow(self) -> bool:
+        """Whether the last attempt called for more room than there was, so that the lists are now gone."""
+        keys, slots = self._status(layout.KEYS_NEEDED), POOLS * int(self.space.mirrors["status"][POOL::POOL].max())
+        if keys <= self._key_capacity and slots <= POOLS * self._pool_size:
+            return False
+        self.space.reserve(**_pair_sizes(keys, slots))
+        return True
+
+
+def _schedule_sizes(updates: int) -> dict[str, Size]:
+    return {
+        "settings": Size(torch.float32, int(layout.CORRECTIONS) + 2 * updates, mirrored=True),
+        "losses": Size(torch.float64, updates, mirrored=True),
+    }
+
+
+def _pair_sizes(keys: int, slots: int) -> dict[str, Size]:
+    return {
+        "keys": Size(torch.int64, keys),
+        "trails": Size(torch.int32, keys, 2),
+        "slots": Size(torch.float32, slots, int(layout.SLOT)),
+        "slot_tails": Size(torch.float32, slots, int(layout.SLOT_TAIL)),
+        "marks": Size(torch.int32, slots // WORD + 2),
+    }
+
+
+class Render(Job):
+    def _draw(self) -> None:
+        self._begin()
         self._launch(blend, self.tiles)
-        if self.training:
-            self._launch(update, self.space.rows("state"))
-        self._launch(plan, 1, counted=1)
+        self.space.download("images", 5 * self.pixels)
 
-    def _make_room(self) -> int:
-        """Wait for the device, grow what was too small, and give the number of attempts that have succeeded."""
-        status = self.space.read("status", layout.STATUS).tolist()
-        keys, slots = status[int(layout.KEYS_NEEDED)], status[int(layout.SLOTS_NEEDED)]
-        if keys > self.space.rows("keys") or slots > self.space.rows("slots"):
-            self._grow(keys, slots)
-            self._count()
-        return int(status[int(layout.STEP)])
-
-    def render(self) -> Images:
+    def images(self) -> Images:
         while True:
-            self.space.replay((self.shape, "render"), lambda: (self._count(), self._attempt()))
-            if self._make_room():
+            self._reset_status()
+            self.space.replay((self.shape, self.blocks), self._draw)
+            self.space.wait()
+            if not self._grow():
                 break
-        pixels = int(np.prod(self.shape))
-        rgb, depth, alpha = np.split(self.space.read("images", 5 * pixels), [3 * pixels, 4 * pixels])
-        return Images(depth.reshape(self.shape), alpha.reshape(self.shape), rgb.reshape(*self.shape, 3))
+        flat, pixels = self.space.mirrors["images"], self.pixels
+        rgb, depth, alpha = flat[: 3 * pixels], flat[3 * pixels : 4 * pixels], flat[4 * pixels : 5 * pixels]
+        return Images(
+            *(plane.reshape(self.shape).copy() for plane in (depth, alpha)), rgb.reshape(*self.shape, 3).copy()
+        )
 
-    def aim(self, objective: Objective, schedule: Schedule) -> None:
-        self.space.write("images", objective.rgb, objective.depth)
-        self.space.write("weights", objective.weights)
-        self.space.write("settings", schedule.rates, np.array(schedule.eps, np.float32))
-        self.space.write("corrections", schedule.corrections)
-        self._count()
 
-    def advance(self, stop: int) -> NDArray[np.float64]:
+class Fit(Job):
+    training = True
+
+    def __init__(self, space: Workspace, source: list[torch.Tensor], objective: Objective, schedule: Schedule) -> None:
+        super().__init__(space, source, objective.cameras, *objective.depth.shape[1:])
+        space.reserve(**_schedule_sizes(len(schedule.corrections)))
+        self._reset_status()
+        space.replay((self.shape, self.blocks, "begin"), self._begin)
+        space.download("lists", self.tiles * LIST)
+        self._send("images", objective.rgb, objective.depth)
+        self._send("settings", schedule.rates, np.array(schedule.eps), objective.weights, schedule.corrections)
+        space.wait()
+        self._send("order", self._order())
+
+    def _send(self, name: str, *arrays: NDArray[Any]) -> None:
+        count = sum(array.size for array in arrays)
+        np.concatenate([array.ravel() for array in arrays], out=self.space.mirrors[name][:count])
+        self.space.upload(name, count)
+
+    def _order(self) -> NDArray[np.intp]:
+        """Patch by patch, and those with the longest lists first, so that no warp is left to finish alone."""
+        words = self.space.mirrors["lists"][: self.tiles * LIST]
+        lengths = (words[::LIST] - words[1::LIST]).astype(np.int32)
+        view, row, column = np.indices(self.tile_shape, sparse=True)
+        patch = np.ravel_multi_index((view, row // PATCH, column // PATCH), self.tile_shape).ravel()
+        longest = np.zeros(self.tiles, np.int32)
+        np.maximum.at(longest, patch, lengths)
+        return np.argsort(patch - longest[patch].astype(np.int64) * self.tiles, kind="stable")
+
+    def _attempts(self, count: int) -> None:
+        for _ in range(count):
+            self._launch(blend, self.tiles)
+            self._plan_and_advance()
+
+    def run_to(self, stop: int) -> NDArray[np.float64]:
         """Make updates up to number `stop`, and give all the losses so far. Gives up early if one is not finite."""
+        space = self.space
         while True:
-            step = self._make_room()
-            losses = self.space.read("losses", step)
+            step = self._status(layout.STEP)
+            losses = space.mirrors["losses"][:step]
             if step == stop or not np.isfinite(losses).all():
-                return losses
-            graphs, singles = divmod(stop - step, STEPS_A_GRAPH)
-            for attempts in [STEPS_A_GRAPH] * graphs + [1] * singles:
-                self.space.replay((self.shape, attempts), lambda attempts=attempts: [self._attempt() for _ in range(attempts)])
+                return losses.copy()
+            if self._grow():
+                space.mirrors["status"][int(layout.OVERFLOW)] = 1
+                space.upload("status", STATUS)
+            graphs, singles = divmod(min(stop - step, STEPS_A_WAIT) + self._status(layout.OVERFLOW), STEPS_A_GRAPH)
+            for count in [STEPS_A_GRAPH] * graphs + [1] * singles:
+                space.replay((self.shape, self.blocks, count), partial(self._attempts, count))
+            space.download("status", STATUS)
+            space.download("losses", stop)
+            space.wait()
 
-    def rows(self, first: int) -> torch.Tensor:
-        """A copy of ROWS rows of the state, as (ROWS, count)."""
-        blocks = self.space.buffers["state"][: self.blocks].view(self.blocks, -1, LANES)[:, first : first + ROWS]
-        rows = blocks.permute(1, 0, 2).clone(memory_format=torch.contiguous_format)
-        return rows.view(ROWS, -1)[:, : self.count].contiguous()
+    def copy_rows(self, first: int, rows: torch.Tensor) -> None:
+        """Fill (ROWS, count) from the state's rows, beginning at this one."""
+        whole, rest = divmod(self.count, LANES)
+        blocks = self.space.buffers["state"].unflatten(1, (-1, LANES))[:, first : first + ROWS]
+        rows[:, : whole * LANES].unflatten(1, (whole, LANES)).copy_(blocks[:whole].transpose(0, 1))
+        if rest:
+            rows[:, -rest:] = blocks[whole, :, :rest]
+        self.space.wait()

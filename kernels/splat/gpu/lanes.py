@@ -12,40 +12,33 @@ from .layout import INTERPRETED, LANES
 @triton.jit
 def _shuffle(value: tl.tensor, operand: tl.tensor, source: tl.tensor, PTX: tl.constexpr) -> tl.tensor:
     if INTERPRETED:
-        return tl.gather(value, tl.arange(0, value.shape[0]) // LANES * LANES + (source & (LANES - 1)), 0)
-    elif value.dtype.primitive_bitwidth == 64:
-        bits = value.to(tl.uint64, bitcast=True)
-        low = tl.inline_asm_elementwise(PTX, "=r,r,r", [bits.to(tl.uint32), operand], tl.uint32, False, 1)
-        high = tl.inline_asm_elementwise(PTX, "=r,r,r", [(bits >> 32).to(tl.uint32), operand], tl.uint32, False, 1)
-        return tl.inline_asm_elementwise("mov.b64 $0, {$1, $2};", "=l,r,r", [low, high], value.dtype, True, 1)
+        moved = tl.gather(value, source & (LANES - 1), 0)
     else:
-        return tl.inline_asm_elementwise(PTX, "=r,r,r", [value, operand], value.dtype, False, 1)
+        moved = tl.inline_asm_elementwise(PTX, "=r,r,r", [value, operand], value.dtype, False, 1)
+    return moved
 
 
 @triton.jit
 def from_lane(value: tl.tensor, lane: tl.tensor) -> tl.tensor:
-    source = tl.zeros(value.shape, tl.int32) + lane
+    source = tl.zeros((LANES,), tl.int32) + lane
     return _shuffle(value, source, source, "shfl.sync.idx.b32 $0, $1, $2, 31, -1;")
 
 
 @triton.jit
 def from_partner(value: tl.tensor, bits: tl.tensor) -> tl.tensor:
     """The value of the lane whose number differs in these bits."""
-    operand = tl.zeros(value.shape, tl.int32) + bits
-    return _shuffle(value, operand, tl.arange(0, value.shape[0]) ^ bits, "shfl.sync.bfly.b32 $0, $1, $2, 31, -1;")
+    return _shuffle(value, bits, tl.arange(0, LANES) ^ bits, "shfl.sync.bfly.b32 $0, $1, $2, 31, -1;")
 
 
 @triton.jit
 def from_below(value: tl.tensor, distance: tl.constexpr) -> tl.tensor:
     """The value of lane - distance; meaningless where there is no such lane."""
-    operand = tl.full(value.shape, distance, tl.int32)
-    return _shuffle(value, operand, tl.arange(0, LANES) - distance, "shfl.sync.up.b32 $0, $1, $2, 0, -1;")
+    return _shuffle(value, distance, tl.arange(0, LANES) - distance, "shfl.sync.up.b32 $0, $1, $2, 0, -1;")
 
 
 @triton.jit
 def from_above(value: tl.tensor, distance: tl.constexpr) -> tl.tensor:
-    operand = tl.full(value.shape, distance, tl.int32)
-    return _shuffle(value, operand, tl.arange(0, LANES) + distance, "shfl.sync.down.b32 $0, $1, $2, 31, -1;")
+    return _shuffle(value, distance, tl.arange(0, LANES) + distance, "shfl.sync.down.b32 $0, $1, $2, 31, -1;")
 
 
 @triton.jit
@@ -54,9 +47,9 @@ def equal_lanes(key: tl.tensor) -> tl.tuple:
     if INTERPRETED:
         lane = tl.arange(0, LANES)
         same = (key[:, None] == key[None, :]).to(tl.int32)
-        return tl.max(same * lane[None, :], 1), tl.sum(same * (lane[None, :] < lane[:, None]), 1), tl.sum(same, 1)
+        found = tl.max(same * lane[None, :], 1), tl.sum(same * (lane[None, :] < lane[:, None]), 1), tl.sum(same, 1)
     else:
-        return tl.inline_asm_elementwise(
+        found = tl.inline_asm_elementwise(
             "{ .reg .b32 same, before; match.any.sync.b32 same, $3, -1; mov.u32 before, %lanemask_lt;"
             "and.b32 before, before, same; bfind.u32 $0, same; popc.b32 $1, before; popc.b32 $2, same; }",
             "=r,=r,=r,r",
@@ -65,35 +58,99 @@ def equal_lanes(key: tl.tensor) -> tl.tuple:
             False,
             1,
         )
+    return found
 
 
 @triton.jit
-def ballot(condition: tl.tensor) -> tl.tensor:
-    """A scalar with one bit for each lane where the condition holds."""
-    return tl.sum(tl.where(condition, 1 << tl.arange(0, LANES), 0))
+def count_lanes(condition: tl.tensor) -> tl.tuple:
+    """Of the lanes where the condition holds: how many come before this one, and how many there are."""
+    ones = condition.to(tl.int32)
+    if INTERPRETED:
+        found = tl.cumsum(ones, 0) - ones, tl.sum(ones)
+    else:
+        found = tl.inline_asm_elementwise(
+            "{ .reg .pred p; .reg .b32 all, before; setp.ne.b32 p, $2, 0; vote.sync.ballot.b32 all, p, -1;"
+            "mov.u32 before, %lanemask_lt; and.b32 before, before, all; popc.b32 $0, before; popc.b32 $1, all; }",
+            "=r,=r,r",
+            [ones],
+            (tl.int32, tl.int32),
+            False,
+            1,
+        )
+    return found
+
+
+@triton.jit
+def any_lane(condition: tl.tensor) -> tl.tensor:
+    return tl.max(condition.to(tl.int32)) != 0
+
+
+@triton.jit
+def _either(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return a | b
+
+
+@triton.jit
+def in_any_lane(bits: tl.tensor) -> tl.tensor:
+    return tl.reduce(bits, 0, _either)
 
 
 @triton.jit
 def lowest_bit(bits: tl.tensor) -> tl.tensor:
-    """The position of the lowest set bit, read from its float's exponent."""
-    return (((bits & -bits).to(tl.float32).to(tl.int32, bitcast=True) >> 23) & 255) - 127
+    """The position of the lowest set bit; meaningless for zero."""
+    if INTERPRETED:
+        position = (((bits & -bits).to(tl.float32).to(tl.int32, bitcast=True) >> 23) & 255) - 127
+    else:
+        position = tl.inline_asm_elementwise("bfind.u32 $0, $1;", "=r,r", [bits & -bits], tl.int32, True, 1)
+    return position
 
 
 @triton.jit
-def load_four(address: tl.tensor, mask: tl.tensor = None) -> tl.tuple:
-    """Four adjacent floats for each lane, in one instruction."""
-    addresses = address[:, None] + tl.arange(0, 4)[None, :]
-    block = tl.load(addresses) if mask is None else tl.load(addresses, mask[:, None], 0.0)
-    even, odd = tl.split(tl.reshape(block, (LANES, 2, 2)))
-    first, third = tl.split(even)
-    second, fourth = tl.split(odd)
-    return first, second, third, fourth
+def reciprocal(value: tl.tensor) -> tl.tensor:
+    """As exact as `/`, without its care for numbers at the ends of float32's range."""
+    if INTERPRETED:
+        result = 1.0 / value
+    else:
+        result = tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=r,r", [value], tl.float32, True, 1)
+    return result
 
 
 @triton.jit
-def store_four(address: tl.tensor, values: tl.tuple, mask: tl.tensor) -> None:
-    block = tl.reshape(tl.join(tl.join(values[0], values[2]), tl.join(values[1], values[3])), (LANES, 4))
-    tl.store(address[:, None] + tl.arange(0, 4)[None, :], block, mask[:, None])
+def prefetch(address: tl.tensor) -> None:
+    """Start bringing each lane's line into the L2 cache."""
+    if not INTERPRETED:
+        tl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [address], tl.int32, False, 1)
+
+
+@triton.jit
+def load_row(address: tl.tensor, WIDTH: tl.constexpr, mask: tl.tensor = None) -> tl.tuple:
+    """Two or four adjacent words for each lane, in one instruction."""
+    addresses = address[:, None] + tl.arange(0, WIDTH)[None, :]
+    block = tl.load(addresses) if mask is None else tl.load(addresses, mask[:, None], 0)
+    if WIDTH == 2:
+        row = tl.split(block)
+    else:
+        even, odd = tl.split(tl.reshape(block, (LANES, 2, 2)))
+        first, third = tl.split(even)
+        second, fourth = tl.split(odd)
+        row = first, second, third, fourth
+    return row
+
+
+@triton.jit
+def store_row(address: tl.tensor, values: tl.tuple, mask: tl.tensor, LEVELS: tl.constexpr) -> None:
+    """Up to 2 ** LEVELS adjacent words for each lane. Lanes share out a long row, so that they write whole sectors."""
+    parts = ()
+    for index in tl.static_range(1 << LEVELS):
+        parts += (values[index % len(values)],)
+    for level in tl.static_range(LEVELS - 1, -1, -1):
+        joined = ()
+        for index in tl.static_range(1 << level):
+            joined += (tl.join(parts[index], parts[index + (1 << level)]),)
+        parts = joined
+    column = tl.arange(0, 1 << LEVELS)[None, :]
+    block = tl.reshape(parts[0], (LANES, 1 << LEVELS))
+    tl.store(address[:, None] + column, block, mask[:, None] & (column < len(values)))
 
 
 @triton.jit
@@ -105,10 +162,10 @@ def load_each(address: tl.tensor, COUNT: tl.constexpr, STRIDE: tl.constexpr) -> 
 
 
 @triton.jit
-def zeros(COUNT: tl.constexpr) -> tl.tuple:
+def zeros(COUNT: tl.constexpr, dtype: tl.constexpr = tl.float32) -> tl.tuple:
     values = ()
     for _ in tl.static_range(COUNT):
-        values += (tl.zeros((LANES,), tl.float32),)
+        values += (tl.zeros((LANES,), dtype),)
     return values
 
 

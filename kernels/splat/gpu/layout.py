@@ -5,20 +5,21 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from .. import gaussians
-from ..backend import CAMERA_COLUMNS as _CAMERA_COLUMNS
+from .. import backend, gaussians
 
 
-def constant(value: float) -> Any:
-    """A number that kernels may read. The interpreter mixes up `constexpr * tensor`, so there it stays plain."""
+def constant(value: Any) -> Any:
+    """A value that kernels may read. The interpreter mixes up `constexpr * tensor`, so there it stays plain."""
     return value if triton.knobs.runtime.interpret else tl.constexpr(value)
 
 
 INTERPRETED = constant(triton.knobs.runtime.interpret)
-LANES = constant(32)  # threads in a warp
+LANES = constant(32)  # threads in a warp, and Gaussians in a block
 TILE = constant(4)  # pixels along a tile's side
-PIXELS = constant(16)
-CAMERA_COLUMNS = constant(_CAMERA_COLUMNS)
+PIXELS = TILE * TILE
+HELD = constant(4)  # consecutive Gaussians in a lane while a tile is blended
+CHUNK = LANES * HELD
+CAMERA_COLUMNS = constant(backend.CAMERA_COLUMNS)
 
 # `state` is (blocks, STATE_ROWS, LANES): the parameters, the rotations, then Adam's two moments.
 MEAN, LOG_SCALE, LOGIT, SH, ROWS = map(
@@ -26,28 +27,36 @@ MEAN, LOG_SCALE, LOGIT, SH, ROWS = map(
 )
 SH_COEFFICIENTS = constant(gaussians.SH_COEFFICIENTS)
 ROTATION = ROWS
-FIRST_MOMENT = constant(gaussians.ROWS + 4)
-SECOND_MOMENT = constant(2 * gaussians.ROWS + 4)
-STATE_ROWS = constant(3 * gaussians.ROWS + 4)
+FIRST_MOMENT = ROTATION + 4
+SECOND_MOMENT = FIRST_MOMENT + ROWS
+STATE_ROWS = SECOND_MOMENT + ROWS
+
+# `settings` holds the rows' learning rates, and then these.
+EPS = ROWS
+LOSS_WEIGHTS = EPS + 1
+CORRECTIONS = LOSS_WEIGHTS + 2
 
 # `records` is (views, Gaussians, RECORD): what `blend` needs of a projected Gaussian.
 RECORD = constant(12)
 
-# `keys` holds each tile's list, (depth << 32) | Gaussian, in room for a whole number of runs.
-RUN_KEYS = constant(16)  # keys that a lane holds while a run is sorted
-RUN = LANES * RUN_KEYS
-LONG_LIST = constant(3072)  # a longer list is sorted by several warps
-COUNTER = constant(8)  # counters lie this far apart, so that their atomics do not queue on one sector
+# `keys` holds each tile's list. From its high bits down, a key is a depth (32 bits), a Gaussian's index, and a bit for
+# each 2 x 2 quadrant of the tile that the Gaussian's box touches.
+QUADRANTS = constant(4)
+# `lists` is (tiles, LIST) int64: (end << 32) | cursor, and the start. The padding keeps atomics on separate sectors.
+LIST = constant(4)
 
-# `sums` is (slots, SLOT): a slot for each tile of each projected Gaussian's box, holding that tile's ten gradient sums.
-SLOT = constant(12)
-POOLS = constant(16)  # slots are handed out from this many equal pools, to spread the atomics
+# A projected Gaussian has a slot for each tile of its box, to hold that tile's ten gradient sums. Eight fill a sector
+# of `slots`, and two go to `slot_tails`. `marks` has a bit for each slot that was written.
+SLOT, SLOT_TAIL = constant(8), constant(2)
+WORD = constant(32)  # marks in a word
 
 # `status` holds int64 numbers.
-BLOCKS = constant(0)  # blocks of Gaussians in use
-STEP = constant(1)  # attempts that succeeded
-OVERFLOW = constant(2)  # this attempt ran out of room, so its later stages do nothing
-LONG_LISTS = constant(3)
-KEYS_NEEDED = constant(4)
-SLOTS_NEEDED = constant(5)
-STATUS = 6
+COUNT = constant(0)  # of Gaussians
+PARAMETERS, ROTATIONS = constant(1), constant(2)  # the addresses that `pack` reads
+STEP = constant(3)  # attempts that were blended
+BLENDED = constant(4)  # this attempt was blended, so there are gradients
+OVERFLOW = constant(5)  # the lists are incomplete, so `blend` does nothing
+KEYS_NEEDED = constant(6)
+POOLS = constant(16)  # slots are handed out from this many equal pools, to spread the atomics
+POOL = constant(16)  # pool p's counter is number POOL * (p + 1)
+STATUS = POOL * (POOLS + 1)

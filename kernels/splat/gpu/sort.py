@@ -1,164 +1,137 @@
-"""Sort each tile's list by (depth, Gaussian). This total order erases the order in which the atomics arrived.
+"""Sort a run of keys in one warp's registers. The total order erases the order in which the atomics arrived.
 
-A bitonic network: a run is sorted in one warp's registers, and runs are merged through memory. Every comparison
-puts the smaller key first, so the missing keys past a list's end can stay imaginary.
+A bitonic network sorts 32-bit stand-ins, which costs less than half as much. Then neighbours are exchanged by their
+whole keys until none is out of order, which seldom takes more than two rounds.
 """
 
 import triton
 import triton.language as tl
 
-from .lanes import from_partner
-from .layout import COUNTER, LANES, LONG_LIST, LONG_LISTS, OVERFLOW, RUN, RUN_KEYS, constant
+from .lanes import any_lane, from_above, from_below, from_partner
+from .layout import LANES, constant
+from .shared import RUN, RUN_AREA, RUN_KEYS, load_shared, store_shared
 
-LONG_LIST_WARPS = constant(8)
-RUN_LEVELS = constant(int(RUN_KEYS).bit_length() - 1)
-LAST_KEY = constant(0x7FF0 << 48)  # as a float64, infinity
-
-
-@triton.jit
-def sorted_address(position: tl.tensor) -> tl.tensor:
-    """Where a sorted list keeps a position. Runs stay transposed, as the lanes hold them."""
-    position = position.to(tl.uint32)
-    return (position // RUN * RUN + position % RUN_KEYS * LANES + position % RUN // RUN_KEYS).to(tl.int32)
+LANE_LEVELS = constant(int(RUN_KEYS).bit_length() - 1)
+PLACE_BITS = constant(int(RUN).bit_length() - 1)  # a stand-in is a rounded depth, then its key's place in the run
+LAST_WORD = constant(2**31 - 1)
 
 
 @triton.jit
-def _less(a: tl.tensor, b: tl.tensor, AS_FLOATS: tl.constexpr) -> tl.tensor:
-    """Keys order alike as integers and as floats. Where float64 is fast, that takes one instruction in place of two."""
-    return a.to(tl.float64, bitcast=True) < b.to(tl.float64, bitcast=True) if AS_FLOATS else a < b
+def join_key(low: tl.tensor, depth: tl.tensor) -> tl.tensor:
+    return (depth.to(tl.int64) << 32) | low.to(tl.uint32, bitcast=True).to(tl.int64)
 
 
 @triton.jit
-def _exchange(keys: tl.tuple, BITS: tl.constexpr, AS_FLOATS: tl.constexpr) -> tl.tuple:
-    """Order each lane's pairs of keys whose indices differ in these bits."""
+def split_key(key: tl.tensor) -> tl.tuple:
+    return key.to(tl.int32), (key >> 32).to(tl.int32)
+
+
+@triton.jit
+def load_key(shared: tl.tensor, place: tl.tensor) -> tl.tuple:
+    return load_shared(shared + RUN_AREA + 2 * place, 2, tl.int32)
+
+
+@triton.jit
+def _stand_ins(shared: tl.tensor, size: tl.tensor) -> tl.tuple:
+    lane = tl.arange(0, LANES)
+    first = lane * RUN_KEYS + (lane & (RUN_KEYS - 1))  # each lane starts on another bank
+    depths, nearest, farthest = (), tl.full((LANES,), LAST_WORD, tl.int32), tl.zeros((LANES,), tl.int32)
+    for index in tl.static_range(RUN_KEYS):
+        depths += (load_key(shared, tl.where(first ^ index < size, first ^ index, 0))[1],)
+        nearest, farthest = tl.minimum(nearest, depths[index]), tl.maximum(farthest, depths[index])
+    origin = tl.min(nearest)
+    span_bits = ((tl.max(farthest) - origin).to(tl.float32).to(tl.int32, bitcast=True) >> 23) - 126
+    shift = tl.maximum(span_bits + PLACE_BITS - 31, 0)
+    stand_ins = ()
+    for index in tl.static_range(RUN_KEYS):
+        stand_in = ((depths[index] - origin) >> shift) * RUN + (first ^ index)
+        stand_ins += (tl.where(first ^ index < size, stand_in, LAST_WORD),)
+    return stand_ins
+
+
+@triton.jit
+def _exchange(words: tl.tuple, BITS: tl.constexpr) -> tl.tuple:
+    """Order each lane's pairs of words whose indices differ in these bits."""
     ordered = ()
     for index in tl.static_range(RUN_KEYS):
         if index < index ^ BITS:
-            swap = _less(keys[index ^ BITS], keys[index], AS_FLOATS)
+            ordered += (tl.minimum(words[index], words[index ^ BITS]),)
         else:
-            swap = _less(keys[index], keys[index ^ BITS], AS_FLOATS)
-        ordered += (tl.where(swap, keys[index ^ BITS], keys[index]),)
+            ordered += (tl.maximum(words[index], words[index ^ BITS]),)
     return ordered
 
 
 @triton.jit
-def _exchange_lanes(keys: tl.tuple, bits: tl.tensor, MIRROR: tl.constexpr, AS_FLOATS: tl.constexpr) -> tl.tuple:
-    thread = tl.arange(0, keys[0].shape[0])
-    upper = thread > thread ^ bits
+def _exchange_lanes(words: tl.tuple, bits: tl.tensor, MIRROR: tl.constexpr) -> tl.tuple:
+    lane = tl.arange(0, LANES)
+    upper = lane > lane ^ bits
     ordered = ()
     for index in tl.static_range(RUN_KEYS):
-        other = from_partner(keys[index ^ MIRROR], bits)
-        ordered += (tl.where(_less(other, keys[index], AS_FLOATS) ^ upper, other, keys[index]),)
+        other = from_partner(words[index ^ MIRROR], bits)
+        ordered += (tl.where((other < words[index]) ^ upper, other, words[index]),)
     return ordered
 
 
 @triton.jit
-def _finish_merge(keys: tl.tuple, lanes: tl.tensor, AS_FLOATS: tl.constexpr) -> tl.tuple:
-    """Sort the bitonic sequence that each group of `lanes` lanes holds."""
-    distance = lanes >> 1
-    while distance > 0:
-        keys = _exchange_lanes(keys, distance, 0, AS_FLOATS)
-        distance >>= 1
-    for level in tl.static_range(RUN_LEVELS - 1, -1, -1):
-        keys = _exchange(keys, 1 << level, AS_FLOATS)
-    return keys
-
-
-@triton.jit
-def _sort_run(keys: tl.tuple, AS_FLOATS: tl.constexpr) -> tl.tuple:
-    for level in tl.static_range(RUN_LEVELS):
-        keys = _exchange(keys, (2 << level) - 1, AS_FLOATS)
+def _network(words: tl.tuple, size: tl.tensor) -> tl.tuple:
+    """Lane l ends with positions l * RUN_KEYS onward."""
+    for level in tl.static_range(LANE_LEVELS):
+        words = _exchange(words, (2 << level) - 1)
         for lower in tl.static_range(level - 1, -1, -1):
-            keys = _exchange(keys, 1 << lower, AS_FLOATS)
-    lanes = tl.full((), 1, tl.int32)
-    while lanes < LANES:
-        keys = _finish_merge(_exchange_lanes(keys, 2 * lanes - 1, RUN_KEYS - 1, AS_FLOATS), lanes, AS_FLOATS)
+            words = _exchange(words, 1 << lower)
+    lanes = tl.full((), 1, tl.int32)  # in each sorted group
+    while lanes * RUN_KEYS < size:
+        words = _exchange_lanes(words, 2 * lanes - 1, RUN_KEYS - 1)
+        distance = lanes >> 1
+        while distance > 0:
+            words = _exchange_lanes(words, distance, 0)
+            distance >>= 1
+        for level in tl.static_range(LANE_LEVELS - 1, -1, -1):
+            words = _exchange(words, 1 << level)
         lanes *= 2
+    return words
+
+
+@triton.jit
+def _exchange_neighbours(keys: tl.tuple) -> tl.tuple:
+    """Order keys 0 and 1, 2 and 3, and so on, and say whether any moved."""
+    ordered, moved = (), tl.zeros((LANES,), tl.int1)
+    for index in tl.static_range(0, len(keys), 2):
+        first, second = keys[index], keys[index + 1]
+        swap = second < first
+        ordered += (tl.where(swap, second, first), tl.where(swap, first, second))
+        moved |= swap
+    return ordered, moved
+
+
+@triton.jit
+def _settle_ties(keys: tl.tuple) -> tl.tuple:
+    lane = tl.arange(0, LANES)
+    unsettled = tl.full((), 1, tl.int1)
+    while unsettled:
+        keys, _ = _exchange_neighbours(keys)
+        last, first = split_key(keys[RUN_KEYS - 1]), split_key(keys[0])
+        below = tl.where(lane > 0, join_key(from_below(last[0], 1), from_below(last[1], 1)), keys[0])
+        above = tl.where(lane < LANES - 1, join_key(from_above(first[0], 1), from_above(first[1], 1)), keys[-1])
+        widened, moved = _exchange_neighbours((below,) + keys + (above,))
+        keys, unsettled = widened[1 : RUN_KEYS + 1], any_lane(moved)
     return keys
 
 
 @triton.jit
-def _load_run(address: tl.tensor, left: tl.tensor, STEP: tl.constexpr) -> tl.tuple:
+def sort_run(shared: tl.tensor, size: tl.tensor) -> None:
+    """Replace the keys in RUN_AREA with their low words, in order."""
+    position = tl.arange(0, LANES) * RUN_KEYS
+    stand_ins = _network(_stand_ins(shared, size), size)
     keys = ()
     for index in tl.static_range(RUN_KEYS):
-        keys += (tl.load(address + index * LANES, index * STEP < left, LAST_KEY),)
-    return keys
-
-
-@triton.jit
-def _store_run(address: tl.tensor, left: tl.tensor, keys: tl.tuple) -> None:
+        low, depth = load_key(shared, stand_ins[index] & (RUN - 1))
+        keys += (join_key(low, tl.where(index < size - position, depth, LAST_WORD)),)
+    keys = _settle_ties(keys)
+    lows = ()
     for index in tl.static_range(RUN_KEYS):
-        tl.store(address + index * LANES, keys[index], index < left)
-
-
-@triton.jit
-def _exchange_runs(
-    keys: tl.tensor, count: tl.tensor, distance: tl.tensor, mirror: tl.tensor, WARPS: tl.constexpr
-) -> None:
-    """Order the keys of runs that lie `distance` apart, or mirrored within groups of twice that many runs."""
-    thread = tl.arange(0, WARPS * LANES)
-    lane = thread % LANES
-    upper_lane, flip = tl.where(mirror, LANES - 1 - lane, lane), tl.where(mirror, RUN_KEYS - 1, 0)
-    for first in range(0, tl.cdiv(count, 2 * distance * RUN) * distance, WARPS):
-        pair = first + thread // LANES
-        lower = 2 * pair - (pair & (distance - 1))
-        upper = lower ^ tl.where(mirror, 2 * distance - 1, distance)
-        left = count - upper * RUN - upper_lane * RUN_KEYS
-        lows, highs = keys + lower * RUN + lane, keys + upper * RUN + upper_lane
-        loaded = ()
-        for index in tl.static_range(RUN_KEYS):
-            real = index ^ flip < left
-            loaded += ((tl.load(lows + index * LANES, real, 0), tl.load(highs + (index ^ flip) * LANES, real, 0)),)
-        for index in tl.static_range(RUN_KEYS):
-            low, high = loaded[index]
-            tl.store(lows + index * LANES, high, high < low)
-            tl.store(highs + (index ^ flip) * LANES, low, high < low)
-
-
-@triton.jit
-def sort_list(keys: tl.tensor, count: tl.tensor, WARPS: tl.constexpr, AS_FLOATS: tl.constexpr) -> None:
-    thread = tl.arange(0, WARPS * LANES)
-    lane, offset = thread % LANES, thread // LANES * RUN
-    for begin in range(0, count, WARPS * RUN):
-        address, left = keys + (begin + offset + lane), count - begin - offset
-        _store_run(address, left - lane * RUN_KEYS, _sort_run(_load_run(address, left - lane, LANES), AS_FLOATS))
-    span = tl.full((), 1, tl.int32)  # runs in each sorted stretch
-    while span * RUN < count:
-        distance = span
-        while distance > 0:
-            tl.debug_barrier()
-            _exchange_runs(keys, count, distance, distance == span, WARPS)
-            distance >>= 1
-        tl.debug_barrier()
-        # A last stretch that had no partner is still sorted.
-        merged = tl.minimum(count, tl.cdiv(count - span * RUN, 2 * span * RUN) * 2 * span * RUN)
-        for begin in range(0, merged, WARPS * RUN):
-            address, left = keys + (begin + offset + lane), merged - begin - offset - lane * RUN_KEYS
-            _store_run(address, left, _finish_merge(_load_run(address, left, 1), tl.full((), LANES, tl.int32), AS_FLOATS))
-        span *= 2
+        lows += (split_key(keys[index])[0],)
     tl.debug_barrier()
-
-
-@triton.jit
-def sort_short_lists(
-    status: tl.tensor, keys: tl.tensor, starts: tl.tensor, counts: tl.tensor, order: tl.tensor, AS_FLOATS: tl.constexpr
-) -> None:
-    tile = tl.load(order + tl.program_id(0))
-    count = tl.load(counts + tile * COUNTER)
-    if (tl.load(status + OVERFLOW) == 0) & (count <= LONG_LIST):
-        sort_list(keys + tl.load(starts + tile), count, 1, AS_FLOATS)
-
-
-@triton.jit
-def sort_long_lists(
-    status: tl.tensor,
-    keys: tl.tensor,
-    starts: tl.tensor,
-    counts: tl.tensor,
-    long_lists: tl.tensor,
-    AS_FLOATS: tl.constexpr,
-) -> None:
-    if tl.load(status + OVERFLOW) == 0:
-        for entry in range(tl.program_id(0), tl.load(status + LONG_LISTS).to(tl.int32), tl.num_programs(0)):
-            tile = tl.load(long_lists + entry)
-            sort_list(keys + tl.load(starts + tile), tl.load(counts + tile * COUNTER), LONG_LIST_WARPS, AS_FLOATS)
+    for index in tl.static_range(0, RUN_KEYS, 4):
+        store_shared(shared + RUN_AREA + position + index, lows[index : index + 4])
+    tl.debug_barrier()

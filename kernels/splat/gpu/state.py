@@ -1,23 +1,24 @@
-"""Moving Gaussians into and out of the blocked layout, where all of a warp's numbers lie together."""
+"""The blocked layout of the Gaussians, where all of a warp's numbers lie together."""
 
 import triton
 import triton.language as tl
 
-from .lanes import load_each
+from .lanes import load_each, load_row
 from .layout import (
-    BLOCKS,
     CAMERA_COLUMNS,
+    COUNT,
     FIRST_MOMENT,
     LANES,
     LOG_SCALE,
     LOGIT,
     MEAN,
+    PARAMETERS,
     ROTATION,
+    ROTATIONS,
     ROWS,
     SH,
     SH_COEFFICIENTS,
     STATE_ROWS,
-    STEP,
     constant,
 )
 from .leaves import scaled_axes, sigmoid, unpack_camera
@@ -42,24 +43,30 @@ def load_gaussians(block: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def load_camera(cameras: tl.tensor, view: tl.tensor) -> tl.tuple:
-    return unpack_camera(load_each(cameras + view * CAMERA_COLUMNS, CAMERA_COLUMNS, 1))
+    row = ()
+    for column in tl.static_range(0, CAMERA_COLUMNS, 4):
+        row += load_row(cameras + view * CAMERA_COLUMNS + column + tl.zeros((LANES,), tl.int32), 4)
+    return unpack_camera(row)
 
 
-@triton.jit(do_not_specialize=["count", "training"], do_not_specialize_on_alignment=["parameters", "rotations"])
-def pack(
-    state: tl.tensor, status: tl.tensor, parameters: tl.tensor, rotations: tl.tensor, count: int, training: int
-) -> None:
-    """Begin a job: copy the Gaussians in, and zero the step and the moments."""
-    block = block_address(state)
-    gaussian = tl.program_id(0).to(tl.int64) * LANES + tl.arange(0, LANES)
-    for row in tl.static_range(ROWS):
-        tl.store(block + row * LANES, tl.load(parameters + row * count.to(tl.int64) + gaussian, gaussian < count, ABSENT))
-    for row in tl.static_range(4):
-        rotation = tl.load(rotations + row * count.to(tl.int64) + gaussian, gaussian < count, 0.0)
-        tl.store(block + (ROTATION + row) * LANES, rotation)
-    if training:
-        for moment in range(FIRST_MOMENT, STATE_ROWS):
-            tl.store(block + moment * LANES, 0.0)
-    if tl.program_id(0) == 0:
-        tl.store(status + BLOCKS, tl.num_programs(0))
-        tl.store(status + STEP, 0)
+@triton.jit
+def _copy_rows(rows: tl.tensor, address: tl.tensor, count: tl.tensor, HEIGHT: tl.constexpr, padding: float) -> None:
+    gaussian = tl.program_id(0) * LANES + tl.arange(0, LANES)
+    source = tl.load(address).to(tl.pointer_type(tl.float32)) + gaussian
+    values = ()
+    for row in tl.static_range(HEIGHT):
+        values += (tl.load(source + row * count, gaussian < count, padding),)
+    for row in tl.static_range(HEIGHT):
+        tl.store(rows + row * LANES, values[row])
+
+
+@triton.jit(do_not_specialize=["training"])
+def pack(state: tl.tensor, status: tl.tensor, training: int) -> None:
+    """Copy the Gaussians in, and zero the moments. Their address is in `status`, so one graph serves every state."""
+    block, count = block_address(state), tl.load(status + COUNT)
+    if tl.program_id(0) * LANES < count:
+        _copy_rows(block, status + PARAMETERS, count, ROWS, ABSENT)
+        _copy_rows(block + ROTATION * LANES, status + ROTATIONS, count, 4, 0.0)
+        if training:
+            for moment in range(FIRST_MOMENT, STATE_ROWS):
+                tl.store(block + moment * LANES, 0.0)

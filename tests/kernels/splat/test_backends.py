@@ -199,13 +199,22 @@ def test_screen_filling_splats_past_the_budget_give_the_bytes_needed(device, mon
         if device == "cpu":
             monkeypatch.setattr("caju_dsl.kernels.splat.cpu.scene.MEMORY_BUDGET", budget)
         else:
-            backend(device).workspace.clear()
-            monkeypatch.setattr(backend(device).workspace, "budget", budget)
+            backend(device).rendering.clear()
+            monkeypatch.setattr(backend(device).rendering, "budget", budget)
         return splat.render(state, view, device=device)
 
     with pytest.raises(ResourceError) as refusal:
         render_within(3_000_000)
     needed = int(re.search(r"need ([\d,]+) bytes", str(refusal.value))[1].replace(",", ""))
     assert needed > 3_000_000
-    # A later stage may need more than the one that was refused, but not many times more.
-    assert np.array_equal(render_within(20 * needed if device == "cuda" else needed).rgb, expected.rgb)
+    assert np.array_equal(render_within(needed).rgb, expected.rgb)
+
+
+@pytest.mark.parametrize("depth_spread", [0, 1e-6, 0.5], ids=["tied", "nearly tied", "spread"])
+def test_long_lists_match_the_twin(device, depth_spread):
+    # The crowd thins out from its middle, so some pixels close early while their neighbours stay open to the end.
+    means = np.random.default_rng(0).normal([0, 0, 2], [0.12, 0.12, depth_spread / 2], (9000, 3))
+    state, arrived = balls(means, 0.01, 0.03), replace(frames(1, 14, 18), cameras=(FRONTAL,))
+    assert assert_images_match(device, state, [FRONTAL], 0.05).alpha.max() > 0.999
+    loss = twin.loss(twin.from_state(state), *twin.targets(arrived)).item()
+    assert backend(device).gradients(state, objective(arrived))[0] == pytest.approx(loss, rel=1e-4)

@@ -1,0 +1,79 @@
+"""A warp's shared memory, which Triton does not offer, addressed in 32-bit words.
+
+Lanes see each other's words only after a `tl.debug_barrier()`. The interpreter runs one program at a time, so there a
+plain buffer stands in.
+"""
+
+import triton
+import triton.language as tl
+
+from .layout import CHUNK, INTERPRETED, LANES, PIXELS, constant
+
+RUN_KEYS = constant(16)  # keys that a lane holds while a run is sorted
+RUN = LANES * RUN_KEYS
+CHANNEL_STRIDE = LANES + 4  # staggers the pixels over the banks
+
+# The first word of each area.
+RUN_AREA = constant(0)  # a run's keys, and then their sorted low words; in the backward pass, a chunk's slots
+CHUNK_AREA = RUN_AREA + 2 * RUN  # the next chunk's Gaussians
+PIXEL_AREA = CHUNK_AREA + CHUNK  # four words a pixel
+CHANNEL_AREA = PIXEL_AREA + 4 * PIXELS  # each pixel's partial channel sums; in the backward pass, their gradients
+WORDS = CHANNEL_AREA + CHANNEL_STRIDE * PIXELS
+
+_ALLOCATE = constant(f"{{ .shared .align 16 .b32 words[{int(WORDS)}]; mov.u32 $0, words; }}")
+
+
+@triton.jit
+def allocate(stand_in: tl.tensor) -> tl.tensor:
+    """The first word's address, in every lane."""
+    first = stand_in if INTERPRETED else tl.inline_asm_elementwise(_ALLOCATE, "=r", [], tl.int32, False, 1) >> 2
+    return first + tl.zeros((LANES,), tl.int32)
+
+
+@triton.jit
+def load_shared(address: tl.tensor, WIDTH: tl.constexpr, dtype: tl.constexpr) -> tl.tuple:
+    """One, two or four adjacent words for each lane."""
+    if INTERPRETED:
+        words = ()
+        for index in tl.static_range(WIDTH):
+            words += (tl.load(address + index),)
+    elif WIDTH == 1:
+        words = (tl.inline_asm_elementwise("ld.shared.b32 $0, [$1];", "=r,r", [address * 4], tl.int32, False, 1),)
+    elif WIDTH == 2:
+        words = tl.inline_asm_elementwise(
+            "ld.shared.v2.b32 {$0, $1}, [$2];", "=r,=r,r", [address * 4], (tl.int32, tl.int32), False, 1
+        )
+    else:
+        words = tl.inline_asm_elementwise(
+            "ld.shared.v4.b32 {$0, $1, $2, $3}, [$4];",
+            "=r,=r,=r,=r,r",
+            [address * 4],
+            (tl.int32, tl.int32, tl.int32, tl.int32),
+            False,
+            1,
+        )
+    values = ()
+    for index in tl.static_range(WIDTH):
+        values += (words[index].to(dtype, bitcast=True),)
+    return values
+
+
+@triton.jit
+def _store(operands: tl.tuple, INSTRUCTION: tl.constexpr, CONSTRAINTS: tl.constexpr) -> None:
+    tl.inline_asm_elementwise(
+        "{ .reg .pred p; setp.ne.b32 p, $1, 0; @p " + INSTRUCTION + "; }", CONSTRAINTS, operands, tl.int32, False, 1
+    )
+
+
+@triton.jit
+def store_shared(address: tl.tensor, words: tl.tuple, mask: tl.tensor = None) -> None:
+    wanted = tl.full((LANES,), 1, tl.int32) if mask is None else mask.to(tl.int32)
+    if INTERPRETED:
+        for index in tl.static_range(len(words)):
+            tl.store(address + index, words[index].to(tl.int32, bitcast=True), wanted != 0)
+    elif len(words) == 1:
+        _store((wanted, address * 4) + words, "st.shared.b32 [$2], $3", "=r,r,r,r")
+    elif len(words) == 2:
+        _store((wanted, address * 4) + words, "st.shared.v2.b32 [$2], {$3, $4}", "=r,r,r,r,r")
+    else:
+        _store((wanted, address * 4) + words, "st.shared.v4.b32 [$2], {$3, $4, $5, $6}", "=r,r,r,r,r,r,r")

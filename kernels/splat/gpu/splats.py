@@ -1,0 +1,53 @@
+"""A projected Gaussian's record, and its alpha at a tile's pixels."""
+
+import math
+
+import triton
+import triton.language as tl
+
+from .lanes import load_row, store_row
+from .layout import RECORD, TILE, constant
+from .leaves import reach
+
+HALF_LOG2_E = constant(math.log2(math.e) / 2)
+MIDDLE = constant((int(TILE) - 1) / 2)  # a tile's own coordinates are measured from here
+TRANSPARENT = constant(-100.0)  # as log2(opacity)
+
+
+@triton.jit
+def store_record(address: tl.tensor, splat: tl.tuple, rgb: tl.tuple, slots: tl.tuple, mask: tl.tensor) -> None:
+    """log2(alpha) = log2(opacity) - (xx dx + xy dy)^2 - (yy dy)^2: the conic as a sum of squares.
+
+    The slot for the tile at (row, column) is slots[0] + row * slots[1] + column.
+    """
+    u, v, z, conic, half_height, opacity = splat
+    xx = tl.sqrt(HALF_LOG2_E * conic[0])
+    xy, yy = HALF_LOG2_E * conic[1] / xx, tl.sqrt(HALF_LOG2_E * reach(opacity)) / half_height
+    origin, width = slots[0].to(tl.float32, bitcast=True), slots[1].to(tl.float32, bitcast=True)
+    store_row(address, (u, v, xx, xy, yy, tl.log2(opacity), origin, width, rgb[0], rgb[1], rgb[2], z), mask, 4)
+
+
+@triton.jit
+def load_splat(tile: tl.tuple, gaussian: tl.tensor, real: tl.tensor) -> tl.tuple:
+    """Its shape in the tile's coordinates; its (red, green, blue, depth); its slot, and the tile's offset from it."""
+    records, column, row = tile
+    record = records + gaussian.to(tl.int64) * RECORD
+    u, v, xx, xy = load_row(record, 4)
+    yy, log_opacity, origin, width = load_row(record + 4, 4)
+    dx, dy = column * TILE + MIDDLE - u, row * TILE + MIDDLE - v
+    shape = xx, xy, xx * dx + xy * dy, yy, yy * dy, tl.where(real, log_opacity, TRANSPARENT)
+    slot = origin.to(tl.int32, bitcast=True) + row * width.to(tl.int32, bitcast=True) + column
+    return shape, load_row(record + 8, 4), (slot.to(tl.float32, bitcast=True), dx, dy)
+
+
+@triton.jit
+def uncapped_alpha(shape: tl.tuple, x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    xx, xy, p_middle, yy, q_middle, log_opacity = shape
+    p, q = xx * x + (xy * y + p_middle), yy * y + q_middle
+    return tl.exp2(log_opacity - p * p - q * q)
+
+
+@triton.jit
+def place(pixel: tl.tensor) -> tl.tuple:
+    """A pixel's x and y in its tile's coordinates."""
+    return (pixel % TILE).to(tl.float32) - MIDDLE, (pixel // TILE).to(tl.float32) - MIDDLE
