@@ -18,11 +18,16 @@ from studies import append, write_study  # noqa: E402
 from caju_dsl.interpreter import api  # noqa: E402
 
 MODEL = "def guess(x, slope):\n    return slope * x\n"
+LATER = """summary adjusted { p = stats.holm(gain = gain.p_above(0), spare = spare.p_above(0)) }
+summary rescue { by_arm = mean(score on DEV) }
+stage follow_up when result == BETTER { report adjusted }
+stage retreat when result == UNDECIDED { report rescue }
+"""
 
 
 def main():
     shutil.rmtree(HERE / "stored", ignore_errors=True)
-    protocol = write_study(HERE / "stored", "## The data is generated.\n" + STUDY, gappy_rows(), model=MODEL)
+    protocol = write_study(HERE / "stored", "## The data is generated.\n" + STUDY + LATER, gappy_rows(), model=MODEL)
     (HERE / "stored" / ".gitattributes").write_text("* -text\n")
     with tempfile.TemporaryDirectory() as state:
         os.environ["XDG_STATE_HOME"] = state
