@@ -126,12 +126,10 @@ def results(file: PathLike | None = None, *, run_dir: PathLike | None = None) ->
     """What a record holds so far. Nothing is computed or written."""
     from .record.record import Record
     from .report.results import Results
-    from .run.progress import Progress
-    from .study.locked import recorded_plan
+    from .study.locked import recorded_progress
 
     study = find_study(file, run_dir)
-    record = Record(study.folder)
-    return Results.of(Progress(recorded_plan(study, record), record.history), study.folder)
+    return Results.of(recorded_progress(study, Record(study.folder)), study.folder)
 
 
 @system_errors()

@@ -88,7 +88,7 @@ def verification(found: Verification) -> Words:
         (
             part.name,
             plain(part.result, colours.get(part.result, "yellow")),
-            f"{part.count:,} {part.counts}" * bool(part.count),
+            f"{part.counts}: {part.count:,}" * bool(part.count),
         )
         for part in found.parts
     ]

@@ -51,7 +51,7 @@ class Kernels:
 
     @cached_property
     def watch(self) -> DataWatch:
-        return DataWatch(self.data)
+        return DataWatch(self.data, self.sources.values())
 
     def __getstate__(self) -> dict[str, Any]:
         """For a worker, which has its own inodes and working folder."""

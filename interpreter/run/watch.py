@@ -1,20 +1,23 @@
 """Stops a kernel from opening a data file behind the gate's back, through Python's audit hook.
 
-A library that opens files in C raises no audit event. inotify would see that, but not who did it, and so would fail a
-seal whenever an editor or another study read the same data.
+A library that opens files in C raises no audit event. inotify sees that, but not who did it, so it watches only the
+data files that the study's Python names: an editor or another study may read the others at any time.
 """
 
 import os
+import re
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from ..errors import RunError
+from .inotify import Opens
 
+FILE_NAME = re.compile(rb"""(?<=["'/])[^"'/\n]+(?=["'])""")
 OPENS = ("open", "sqlite3.connect")
 COMMANDS = {"subprocess.Popen": 1, "os.posix_spawn": 1, "os.exec": 1, "os.system": 0}  # with the place of their words
 
@@ -35,7 +38,10 @@ class ForbiddenReadError(RunError):
 class DataWatch:
     """Knows the data files by inode, so links and other spellings of a path do not get past it."""
 
-    def __init__(self, paths: Iterable[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], sources: Iterable[bytes]) -> None:
+        quoted = {os.fsdecode(name) for source in sources for name in FILE_NAME.findall(source)}
+        named = [path for path in paths if path.name in quoted]
+        self._opened: Callable[[], list[str]] = Opens(named).take if named else list
         self._names: dict[tuple[int, int], str] = {}
         for path in paths:
             with suppress(OSError):  # a worker's machine may not have the data
@@ -52,11 +58,12 @@ class DataWatch:
     @contextmanager
     def over(self, kernel: str) -> Iterator[None]:
         _install()
+        self._opened()
         _watches[token := object()] = (self, [])
         try:
             yield
         finally:
-            if refused := _watches.pop(token)[1]:  # also if the kernel caught the refusal
+            if refused := _watches.pop(token)[1] + self._opened():  # also if the kernel caught the refusal
                 raise ForbiddenReadError(kernel, refused[0])
 
 

@@ -4,20 +4,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from caju_dsl.kernels.errors import InputError
-
 from ..check.relations import Relations
 from ..check.stages import check_stages
 from ..diagnostics import CheckError, listed
 from ..errors import CajuError, RecordError
-from ..plan.graph import Node, upstream
 from ..plan.model import Plan
 from ..protocol import findings
 from ..record.files import Json
 from ..record.history import History
 from ..record.store import Store
-from ..run.arguments import fill, indices
-from ..run.code import Kernels, readiness_check
+from ..run.code import Kernels
 from ..run.evaluate import World
 from ..run.gate import MOVED, Gate
 from ..run.kept import Kept
@@ -26,6 +22,7 @@ from ..run.progress import Progress
 from ..run.workers import Workers
 from .hashes import code_hashes, file_hashes
 from .paths import Study
+from .readiness import check_readiness
 
 
 class Bound(NamedTuple):
@@ -85,14 +82,6 @@ def mark_opened(gate: Gate, history: History) -> None:
     gate.opened[:] = [unit in history.opened for unit in gate.index.ids.tolist()] if history.opened else False
 
 
-def planned_calls(plan: Plan) -> list[Node]:
-    """The kernel calls that a run can reach."""
-    statements = (each for stage in plan.stages if not stage.never_runs for each in stage.statements)
-    targets = [target for statement in statements for target in plan.with_successors(statement.targets)]
-    roots = (node for target in (*targets, *plan.of_kind("contrast")) for node in target.nodes)
-    return [node for node in upstream(roots) if node.op == "call"]
-
-
 def _bind_data(study: Study, plan: Plan) -> tuple[Gate, Members]:
     gate = Gate(plan)
     members = resolve(plan, gate, kernels_of(study, plan, gate))
@@ -103,29 +92,8 @@ def _bind_data(study: Study, plan: Plan) -> tuple[Gate, Members]:
 
 
 def _bind_files(study: Study, plan: Plan) -> dict[str, str]:
-    for call in planned_calls(plan):
-        if check := readiness_check(plan.kernels[call["kernel"]]):
-            try:
-                check(**_constant_arguments(plan, call))
-            except InputError as error:
-                line = plan.text.count("\n", 0, call.span.start) + 1
-                raise CajuError(f"{study.file}, line {line}: {error}") from None
+    check_readiness(study, plan)
     return file_hashes(plan)
-
-
-def _constant_arguments(plan: Plan, call: Node) -> dict[str, Any]:
-    def constant(index: int) -> Any:
-        node = call.args[index]
-        return plan.files[node["file"]] if node.op == "file" else node["value"]
-
-    found = {}
-    for name, template in call["arguments"]:
-        given = [call.args[index] for index in indices(template)]
-        if all(node.op in ("const", "file") for node in given):
-            found[name] = fill(template, constant)
-        elif name == plan.kernels[call["kernel"]].sweep and len(given) == 1 and given[0].op == "stack":
-            found[name] = [arm["value"] for arm in given[0].args if arm.op == "const"]
-    return found
 
 
 def _refuse_data_as_files(study: Study, plan: Plan, gate: Gate) -> None:

@@ -9,6 +9,7 @@ from ..protocol import compile_plan, read_text
 from ..record.files import Json
 from ..record.history import History
 from ..record.record import Record
+from ..run.progress import Progress
 from .hashes import changed_library, code_hashes, differences, file_hashes, present_source_hashes
 from .paths import Study
 from .prefix import first_break, has_blocks
@@ -23,6 +24,14 @@ def recorded_plan(
     history = history or record.history
     overrides = study.overrides(history, location)
     return compile_plan(study.file, history.text, overrides, prove=prove, stored=record.sources(history))
+
+
+def recorded_progress(study: Study, record: Record) -> Progress:
+    """Under another plan than the recorded one, finished work would look undone."""
+    plan = recorded_plan(study, record)
+    if plan.digest != record.history.binding["plan"]:
+        raise RecordError(f"since the lock, something has {OTHER_PLAN}", "use the release that locked it")
+    return Progress(plan, record.history)
 
 
 def grown_text(study: Study, history: History) -> str:

@@ -13,7 +13,7 @@ from ..report import html
 from ..report.integrity_file import integrity
 from ..report.results_file import results
 from ..run.progress import Progress
-from .locked import recorded_plan
+from .locked import recorded_progress
 from .paths import Study
 
 
@@ -38,11 +38,11 @@ def report(study: Study, texts: Mapping[str, str], out: Path | None) -> Path:
     elif texts:
         raise CajuError("the study is locked, so its report shows the locked overrides", "drop --set")
     elif out:
-        record = Record(study.folder)
-        files.write(out, html.render(plan := recorded_plan(study, record), Progress(plan, record.history)).encode())
+        progress = recorded_progress(study, Record(study.folder))
+        files.write(out, html.render(progress.plan, progress).encode())
     else:
         with held(study.folder):
             record = Record(study.folder)
             record.recover()
-            publish(record, Progress(recorded_plan(study, record), record.history))
+            publish(record, recorded_progress(study, record))
     return out or study.folder / REPORT

@@ -11,10 +11,11 @@ from ..run.code import Kernels
 from ..run.progress import Progress
 from ..run.stages import Listener, Runner
 from ..run.workers import Workers
-from .binding import kernels_of, planned_calls, world_of
+from .binding import kernels_of, world_of
 from .lock import locked
 from .paths import Study
 from .publish import publish
+from .readiness import planned_calls
 
 # Starts whatever computes the blocks, given the kernels and the device that was asked for.
 Start = Callable[[Kernels, str], AbstractContextManager[Workers]]

@@ -50,12 +50,12 @@ class _Verifier:
         self.study, self.record, self.run_code, self.listener = study, record, run_code, listener
         self.history, self.location = record.blank_history(), record.history.location
         self.final: Bound | None = None
-        self.stored = Part("sealed", "stored files have their hashes")
-        self.protocol = Part("protocol", "plans pass the checker and have their hashes")
-        self.data = Part("data", "data files have their hashes, and give the locked cohorts")
-        self.order = Part("order", "seals, freezes, opens, reads and results came in the plan's order")
+        self.stored = Part("sealed", "stored files with their hashes")
+        self.protocol = Part("protocol", "plans that pass the checker and have their hashes")
+        self.data = Part("data", "data files with their hashes, giving the locked cohorts")
+        self.order = Part("order", "seals, freezes, opens, reads and results in the plan's order")
         self.replayed = Part("results", "results and choices recomputed from the seals to the same bytes")
-        self.derived = Part("files", f"of {RESULTS}, {INTEGRITY} and {REPORT} match the ledger")
+        self.derived = Part("files", "derived files that match the ledger")
 
     def run(self, chain: Part, texts: Mapping[str, str]) -> Verification:
         parts = [chain, self.stored, self.protocol, self.data, self.order, self.replayed, self.derived]

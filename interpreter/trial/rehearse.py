@@ -23,10 +23,11 @@ from ..run.progress import Progress
 from ..run.stages import Listener, Runner
 from ..run.watch import ForbiddenReadError
 from ..run.workers import Workers
-from ..study.binding import Bound, bind, kernels_of, planned_calls, world_of
+from ..study.binding import Bound, bind, kernels_of, world_of
 from ..study.lock import write_lock
 from ..study.paths import Study
 from ..study.publish import publish
+from ..study.readiness import planned_calls
 from .batches import BatchKeeper
 from .made_up import MadeUpGate, sample
 from .rehearsal import Rehearsal, StageTime

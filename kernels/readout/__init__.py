@@ -2,6 +2,6 @@
 
 from .fuse import apply, fit_fuse, training
 from .tables import fit_table, lookup, table
-from .weights import load_fuse
+from .weights import load_fuse, load_fuse_ready
 
-__all__ = ["apply", "fit_fuse", "fit_table", "load_fuse", "lookup", "table", "training"]
+__all__ = ["apply", "fit_fuse", "fit_table", "load_fuse", "load_fuse_ready", "lookup", "table", "training"]

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,14 @@ def load_fuse(weights: Path, *, sha256: str, dilations: Sequence[int], max_corre
         raise InputError(f"{weights}: its SHA-256 is {digest}, but the protocol expects {sha256}")
     parameters = _parameters(_arrays(content, weights), len(blocks), weights)
     return Model(dilations=blocks, max_correction=reach, parameters=parameters, validation=[], epoch=None)
+
+
+def load_fuse_ready(**constants: Any) -> None:
+    """Refuse a wrong file before the lock."""
+    if constants.keys() == {"weights", "sha256", "dilations", "max_correction"}:
+        if not (isinstance(constants["weights"], Path) and isinstance(constants["sha256"], str)):
+            raise InputError("load_fuse: each network needs a file(...) and its sha256")
+        load_fuse(**constants)
 
 
 def _arrays(content: bytes, path: Path) -> dict[str, Pixels]:

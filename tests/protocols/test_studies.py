@@ -92,7 +92,7 @@ def test_system4_takes_the_published_table_and_hash_checked_weights(tmp_path):
     assert [means["FUSE_V1"], means["FUSE_V2"]] == pytest.approx([means["CORE_B"], means["KF_BASE"]])
     assert means["KF_BASE"] != pytest.approx(means["CORE_B"])
     with pytest.raises(caju_dsl.CajuError, match="SHA-256"):
-        caju_dsl.run(path, set=sets | {"v1_sha256": ["0" * 64] * 3}, run_dir=tmp_path / "other.run")
+        caju_dsl.lock(path, set=sets | {"v1_sha256": ["0" * 64] * 3}, run_dir=tmp_path / "other.run")
 
 
 def test_the_conclusion_in_the_order_of_the_prose_is_refused_with_a_witness(tmp_path):

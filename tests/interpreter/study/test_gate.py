@@ -49,6 +49,14 @@ def test_a_kernel_that_opens_data_fails_the_seal(tmp_path, line):
     assert [each["kernel"] for each in read(protocol, "integrity.json")["refusals"]] == ["own.guess"]
 
 
+def test_a_kernel_that_opens_data_from_c_fails_the_seal(tmp_path):
+    own = SNOOPING.format("import pyarrow.csv; pyarrow.csv.read_csv(str(DATA))")
+    assert (
+        "tried to open the data file items.csv"
+        in command("run", write_study(tmp_path, HEAD + OWN_BODY, own=own)).stderr
+    )
+
+
 def test_a_kernel_that_opens_data_as_it_is_imported_fails_the_seal(tmp_path):
     protocol = write_study(tmp_path, HEAD + OWN_BODY, own=SNOOPING.format("pass") + "DATA.read_text()")
     assert "tried to open the data file" in command("run", protocol).stderr
