@@ -11,7 +11,7 @@ from ..backend import Floats, Images, Objective, Schedule, Trajectory
 from ..gaussians import ROWS, Gaussians
 from ..maths import BETA1_REST
 from .job import Fit, Render
-from .layout import FIRST_MOMENT, INTERPRETED
+from .layout import INTERPRETED
 from .workspace import Workspace
 
 # Renders are short, so they do not queue behind another thread's fit.
@@ -40,12 +40,11 @@ def render(state: Gaussians, cameras: Floats, height: int, width: int) -> Images
 
 def gradients(state: Gaussians, objective: Objective) -> tuple[float, Floats]:
     """After one update, Adam's first moment is a fixed multiple of the gradient."""
-    *source, moment = _on_device(fitting, state, results=1)
+    source = _on_device(fitting, state)
     with fitting.entered():
         fit = Fit(fitting, source, objective, Schedule(np.zeros(ROWS, np.float32), np.ones((1, 2), np.float32), 1.0))
         (loss,) = fit.run_to(1)
-        fit.copy_rows(int(FIRST_MOMENT), moment)
-    return float(loss), moment.numpy(force=True) / np.float32(BETA1_REST)
+        return float(loss), fit.first_moments() / np.float32(BETA1_REST)
 
 
 def optimise(state: Gaussians, objective: Objective, schedule: Schedule, steps: Sequence[int]) -> Trajectory:
@@ -59,7 +58,7 @@ def optimise(state: Gaussians, objective: Objective, schedule: Schedule, steps: 
             losses = fit.run_to(stop)
             if not np.isfinite(losses).all():
                 return Trajectory(snapshots, seconds, losses[: np.isfinite(losses).argmin()])
-            fit.copy_rows(0, copy)
+            fit.copy_parameters(copy)
             snapshots.append(Gaussians(copy.numpy(), state.rotations) if INTERPRETED else Gaussians(copy, rotations))
             seconds.append(time.perf_counter() - start)
     return Trajectory(snapshots, seconds, losses)

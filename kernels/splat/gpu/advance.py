@@ -7,9 +7,10 @@ import triton
 import triton.language as tl
 
 from .binning import project_and_bin
-from .layout import BLENDED, COUNT, LANES, STEP
-from .state import block_address
-from .update import update
+from .lanes import load_each
+from .layout import BLENDED, COUNT, LANES, ROTATION, ROWS, STEP
+from .state import block_address, to_gaussians
+from .update import descend, gather_gradients
 
 
 @triton.jit(do_not_specialize=["views", "height", "width", "pool_size", "training"])
@@ -36,8 +37,11 @@ def advance(
     if tl.program_id(0) * LANES >= count:
         return
     block, ranges = block_address(state), (slot_bases, slot_ends)
+    own = block + tl.arange(0, LANES)
+    parameters, rotation = load_each(own, ROWS, LANES), load_each(own + ROTATION * LANES, 4, LANES)
     if blended != 0:
-        update(block, cameras, ranges, (slots, slot_tails, marks), settings, views, step)
-    project_and_bin(
-        block, status, cameras, (records, keys, lists) + ranges, (views, height, width, pool_size), training
-    )
+        sources = slots, slot_tails, marks
+        gradients = gather_gradients(to_gaussians(parameters, rotation), cameras, ranges, sources, views)
+        parameters = descend(block, parameters, gradients, settings, step)
+    outputs, sizes = (records, keys, lists) + ranges, (views, height, width, pool_size)
+    project_and_bin(to_gaussians(parameters, rotation), status, cameras, outputs, sizes, training)

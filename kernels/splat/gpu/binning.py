@@ -8,7 +8,7 @@ from .layout import LANES, LIST, OVERFLOW, POOL, POOLS, QUADRANTS, RECORD, TILE,
 from .leaves import colour, project
 from .sort import join_key, split_key
 from .splats import store_record
-from .state import load_camera, load_gaussians
+from .state import load_camera
 
 APPENDS = constant(4)  # atomics that a lane has in flight
 
@@ -80,14 +80,14 @@ def _append(keys: tl.tensor, lists: tl.tensor, boxes: tl.tuple, total: tl.tensor
 
 @triton.jit
 def project_and_bin(
-    block: tl.tensor, status: tl.tensor, cameras: tl.tensor, outputs: tl.tuple, sizes: tl.tuple, training: tl.tensor
+    gaussians: tl.tuple, status: tl.tensor, cameras: tl.tensor, outputs: tl.tuple, sizes: tl.tuple, training: tl.tensor
 ) -> None:
     """The lists' and pools' counts are exact even when one overflows."""
     records, keys, lists, slot_bases, slot_ends = outputs
     views, height, width, pool_size = sizes
     lane, refused = tl.arange(0, LANES), tl.zeros((LANES,), tl.int1)
     tiles_across, tiles_down = tl.cdiv(width, TILE), tl.cdiv(height, TILE)
-    mean, axes, opacity, sh = load_gaussians(block)
+    mean, axes, opacity, sh = gaussians
     for view in range(views):
         camera = load_camera(cameras, view)
         visible, u, v, z, conic, half_width, half_height = project(mean, axes, opacity, camera)
@@ -99,7 +99,8 @@ def project_and_bin(
         if total > 0:
             # A block's slots have whole words of marks, so that it can clear them.
             pool, room = (tl.program_id(0) + view) % POOLS, (tl.cdiv(total, WORD) * WORD).to(tl.int64)
-            taken = tl.atomic_add(status + POOL * (pool + 1) + 0 * lane, room, lane < training, sem="relaxed")
+            # Only lane 0 asks. With one address for all lanes, the assembler would wait here to share the answer.
+            taken = tl.atomic_add(status + POOL * (pool + 1) + lane, room, lane < training, sem="relaxed")
             rgb, ends = colour(mean, sh, camera), tl.cumsum(pairs, 0)
             corners, depths = (view * tiles_down + top) * tiles_across + left, z.to(tl.int32, bitcast=True)
             boxes = ends - pairs, ends, corners, halves_across, halves_down, depths

@@ -8,7 +8,7 @@ but chunks do not.
 import triton
 import triton.language as tl
 
-from .lanes import count_lanes
+from .lanes import count_lanes, in_any_lane, prefetch
 from .layout import CHUNK, HELD, LANES, QUADRANTS, constant
 from .shared import CHUNK_AREA, RUN, RUN_AREA, load_shared, store_shared
 from .sort import LAST_WORD, join_key, load_key, sort_run, split_key
@@ -19,6 +19,8 @@ SAMPLES = SAMPLE_ROWS * LANES
 RUN_TARGET = constant(464)  # keys; this far under RUN, an estimate is seldom too large
 TOLERANCE = constant(16)  # a limit may fall short of its target by one part in this many
 SELECT_ROWS = constant(8)  # keys that a lane has in flight
+LINE_KEYS = constant(16)  # in a cache line
+PREFETCH_KEYS = LINE_KEYS * LANES
 TAKE_ROWS = constant(5)  # enough to fill most chunks at once
 
 
@@ -84,13 +86,22 @@ def _load_keys(keys: tl.tensor, count: tl.tensor, begin: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
+def _prefetch_keys(keys: tl.tensor, count: tl.tensor, begin: tl.tensor) -> None:
+    prefetch(keys + tl.minimum(begin + tl.arange(0, LANES) * LINE_KEYS, count - 1))
+
+
+@triton.jit
 def _select(
     shared: tl.tensor, keys: tl.tensor, count: tl.tensor, after: tl.tensor, limit: tl.tensor, quadrants: tl.tensor
 ) -> tl.tensor:
     """Copy the wanted keys up to the limit into RUN_AREA, and count them. Too many overwrite each other."""
+    _prefetch_keys(keys, count, 0)
+    _prefetch_keys(keys, count, PREFETCH_KEYS)
     size, following = tl.zeros((LANES,), tl.int32), _load_keys(keys, count, 0)
     tl.debug_barrier()
     for begin in range(0, count, SELECT_ROWS * LANES):
+        if begin % PREFETCH_KEYS == 0:
+            _prefetch_keys(keys, count, begin + 2 * PREFETCH_KEYS)
         loaded, following = following, _load_keys(keys, count, begin + SELECT_ROWS * LANES)
         for row in tl.static_range(SELECT_ROWS):
             chosen = _is_wanted(loaded[row], after, quadrants) & (loaded[row] <= limit)
@@ -126,7 +137,10 @@ def first_cursor(count: tl.tensor) -> tl.tuple:
 def next_chunk(
     shared: tl.tensor, keys: tl.tensor, count: tl.tensor, cursor: tl.tuple, quadrants: tl.tensor
 ) -> tl.tuple:
-    """Each lane's Gaussians, how many the chunk has, and the next cursor. Past its end, its first one stands in."""
+    """Each lane's Gaussians, their number, the quadrants that they touch (in the low bits), and the next cursor.
+
+    Past the chunk's end, its first Gaussian stands in.
+    """
     lane = tl.arange(0, LANES)
     limit, size, read = cursor
     taken = tl.zeros((), tl.int32)
@@ -141,14 +155,15 @@ def next_chunk(
             wanted = (row * LANES < size - read - lane) & (lows[row] & quadrants != 0)
             before, total = count_lanes(wanted)
             fits = filled + before < CHUNK
-            gaussian = lows[row].to(tl.uint32, bitcast=True) >> QUADRANTS
-            store_shared(shared + CHUNK_AREA + filled + before, (gaussian,), wanted & fits)
+            store_shared(shared + CHUNK_AREA + filled + before, (lows[row],), wanted & fits)
             filled, passed = filled + total, passed + fits.to(tl.int32)
         taken, read = tl.minimum(tl.max(filled), CHUNK), read + tl.sum(passed)
     tl.debug_barrier()
     own = load_shared(shared + CHUNK_AREA + lane * HELD, HELD, tl.int32)
     stand_in = load_shared(shared + CHUNK_AREA, 1, tl.int32)[0]
-    gaussians = ()
+    gaussians, touched = (), 0 * lane
     for held in tl.static_range(HELD):
-        gaussians += (tl.where(held < taken - lane * HELD, own[held], stand_in),)
-    return gaussians, taken, (limit, size, read)
+        low = tl.where(held < taken - lane * HELD, own[held], stand_in)
+        gaussians += (low.to(tl.uint32, bitcast=True) >> QUADRANTS,)
+        touched |= low
+    return gaussians, taken, in_any_lane(touched), (limit, size, read)

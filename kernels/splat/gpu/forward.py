@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 
 from .chunks import first_cursor, next_chunk
-from .lanes import add_scaled, from_below, from_partner, lowest_bit, store_row, zeros
-from .layout import HELD, LANES, PIXELS, QUADRANTS, TILE
+from .lanes import add_scaled, from_below, from_partner, in_any_lane, lowest_bit, store_row, zeros
+from .layout import HELD, LANES, PIXELS, TILE
 from .leaves import ALPHA_MAX, ALPHA_MIN, TRANSMITTANCE_MIN
 from .shared import CHANNEL_AREA, CHANNEL_STRIDE, PIXEL_AREA, load_shared, store_shared
 from .splats import load_splat, place, uncapped_alpha
@@ -72,18 +72,14 @@ def _extend_trail(trail: tl.tensor, gaussians: tl.tuple, reached: tl.tuple) -> t
         own += (reached[held] != 0).to(tl.int32)
     position = tl.cumsum(own, 0) - own
     for held in tl.static_range(HELD):
-        store_row(trail + 2 * position, (gaussians[held], reached[held]), reached[held] != 0, 1)
+        store_row(trail + 2 * position, (gaussians[held].to(tl.int32), reached[held]), reached[held] != 0, 1)
         position += (reached[held] != 0).to(tl.int32)
     return tl.sum(own)
 
 
 @triton.jit
-def _open_quadrants(still_open: tl.tensor) -> tl.tensor:
-    quadrants = tl.zeros((), tl.int32)
-    for quadrant in tl.static_range(QUADRANTS):
-        pixels = 0x33 << (quadrant % 2 * 2 + quadrant // 2 * 2 * TILE)
-        quadrants |= tl.where(still_open & pixels != 0, 1 << quadrant, 0)
-    return quadrants
+def _pixels_where(condition: tl.tensor) -> tl.tensor:
+    return in_any_lane(tl.where(condition, 1 << tl.arange(0, LANES), 0))
 
 
 @triton.jit
@@ -96,21 +92,23 @@ def forward(
     store_shared(own_words, place(lane) + (full, full), lane < PIXELS)
     for pixel in tl.static_range(PIXELS):
         store_shared(shared + CHANNEL_AREA + CHANNEL_STRIDE * pixel + lane, zeros(1))
-    still_open, cursor, length = tl.sum(tl.where(inside, 1 << lane, 0)), first_cursor(count), tl.zeros((), tl.int32)
-    while still_open != 0:
-        gaussians, taken, cursor = next_chunk(shared, keys, count, cursor, _open_quadrants(still_open))
+    own_quadrant = 1 << (lane % TILE // 2 + lane % PIXELS // (2 * TILE) * 2)
+    is_open, cursor, length = inside, first_cursor(count), tl.zeros((), tl.int32)
+    quadrants = in_any_lane(tl.where(is_open, own_quadrant, 0))
+    while quadrants != 0:
+        gaussians, taken, touched, cursor = next_chunk(shared, keys, count, cursor, quadrants)
+        quadrants = tl.zeros((), tl.int32)
         if taken > 0:
             splats, reached = (), zeros(HELD, tl.int32)
             for held in tl.static_range(HELD):
                 splats += (load_splat(tile, gaussians[held], held < taken - lane * HELD),)
-            tl.assume(still_open != 0)  # or the compiler puts off some loads until it has checked
-            while still_open != 0:
-                reached = _blend_pixel(shared, splats, reached, still_open & -still_open)
-                still_open &= still_open - 1
+            waiting = _pixels_where(is_open & (own_quadrant & touched != 0))
+            tl.assume(waiting != 0)  # or the compiler puts off some loads until it has checked
+            while waiting != 0:
+                reached = _blend_pixel(shared, splats, reached, waiting & -waiting)
+                waiting &= waiting - 1
             length += _extend_trail(trail + 2 * length.to(tl.int64), gaussians, reached)
             tl.debug_barrier()
-            light = load_shared(own_words + 2, 1, tl.float32)[0]
-            still_open = tl.sum(tl.where(inside & (light >= TRANSMITTANCE_MIN), 1 << lane, 0))
-        else:
-            still_open = tl.zeros((), tl.int32)
+            is_open = inside & (load_shared(own_words + 2, 1, tl.float32)[0] >= TRANSMITTANCE_MIN)
+            quadrants = in_any_lane(tl.where(is_open, own_quadrant, 0))
     return _own_channels(shared), load_shared(own_words + 3, 1, tl.float32)[0], length

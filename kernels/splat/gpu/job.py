@@ -31,7 +31,7 @@ PIXELS_MAX = 2**27  # in a view, so that a block's tiles can be counted with int
 GRID_BITS = 3  # the number of blocks is rounded up to this many significant bits, so that states share graphs
 STEPS_A_GRAPH = 10
 STEPS_A_WAIT = 200
-PATCH = 8  # tiles along the side of a square that is blended together, to share its records and slots in the cache
+PATCH = 16  # tiles along the side of a square that is blended together, to share its records and slots in the cache
 OPTIONS: dict[Any, dict[str, int]] = {
     pack: {"num_warps": 1},
     blend: {"num_warps": 1, "maxnreg": 128},
@@ -215,11 +215,16 @@ class Fit(Job):
             space.download("losses", stop)
             space.wait()
 
-    def copy_rows(self, first: int, rows: torch.Tensor) -> None:
-        """Fill (ROWS, count) from the state's rows, beginning at this one."""
+    def copy_parameters(self, rows: torch.Tensor) -> None:
+        """Fill (ROWS, count)."""
         whole, rest = divmod(self.count, LANES)
-        blocks = self.space.buffers["state"].unflatten(1, (-1, LANES))[:, first : first + ROWS]
+        blocks = self.space.buffers["state"][:, : ROWS * LANES].unflatten(1, (ROWS, LANES))
         rows[:, : whole * LANES].unflatten(1, (whole, LANES)).copy_(blocks[:whole].transpose(0, 1))
         if rest:
             rows[:, -rest:] = blocks[whole, :, :rest]
         self.space.wait()
+
+    def first_moments(self) -> Floats:
+        moments = self.space.buffers["state"][: self.blocks, int(layout.MOMENTS) * LANES :].numpy(force=True)
+        firsts = moments.reshape(self.blocks, ROWS // 2, LANES, 2, 2)[..., 0]
+        return firsts.transpose(1, 3, 0, 2).reshape(ROWS, -1)[:, : self.count]

@@ -6,7 +6,9 @@ Triton's interpreter runs no PTX, so each instruction has a plain form beside it
 import triton
 import triton.language as tl
 
-from .layout import INTERPRETED, LANES
+from .layout import INTERPRETED, LANES, constant
+
+NORMAL = constant("")  # Triton's default eviction policy
 
 
 @triton.jit
@@ -123,10 +125,13 @@ def prefetch(address: tl.tensor) -> None:
 
 
 @triton.jit
-def load_row(address: tl.tensor, WIDTH: tl.constexpr, mask: tl.tensor = None) -> tl.tuple:
+def load_row(address: tl.tensor, WIDTH: tl.constexpr, mask: tl.tensor = None, EVICT: tl.constexpr = NORMAL) -> tl.tuple:
     """Two or four adjacent words for each lane, in one instruction."""
     addresses = address[:, None] + tl.arange(0, WIDTH)[None, :]
-    block = tl.load(addresses) if mask is None else tl.load(addresses, mask[:, None], 0)
+    if mask is None:
+        block = tl.load(addresses, eviction_policy=EVICT)
+    else:
+        block = tl.load(addresses, mask[:, None], 0, eviction_policy=EVICT)
     if WIDTH == 2:
         row = tl.split(block)
     else:
@@ -138,7 +143,9 @@ def load_row(address: tl.tensor, WIDTH: tl.constexpr, mask: tl.tensor = None) ->
 
 
 @triton.jit
-def store_row(address: tl.tensor, values: tl.tuple, mask: tl.tensor, LEVELS: tl.constexpr) -> None:
+def store_row(
+    address: tl.tensor, values: tl.tuple, mask: tl.tensor, LEVELS: tl.constexpr, EVICT: tl.constexpr = NORMAL
+) -> None:
     """Up to 2 ** LEVELS adjacent words for each lane. Lanes share out a long row, so that they write whole sectors."""
     parts = ()
     for index in tl.static_range(1 << LEVELS):
@@ -150,7 +157,7 @@ def store_row(address: tl.tensor, values: tl.tuple, mask: tl.tensor, LEVELS: tl.
         parts = joined
     column = tl.arange(0, 1 << LEVELS)[None, :]
     block = tl.reshape(parts[0], (LANES, 1 << LEVELS))
-    tl.store(address[:, None] + column, block, mask[:, None] & (column < len(values)))
+    tl.store(address[:, None] + column, block, mask[:, None] & (column < len(values)), eviction_policy=EVICT)
 
 
 @triton.jit

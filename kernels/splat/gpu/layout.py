@@ -21,15 +21,15 @@ HELD = constant(4)  # consecutive Gaussians in a lane while a tile is blended
 CHUNK = LANES * HELD
 CAMERA_COLUMNS = constant(backend.CAMERA_COLUMNS)
 
-# `state` is (blocks, STATE_ROWS, LANES): the parameters, the rotations, then Adam's two moments.
+# `state` is (blocks, STATE_ROWS, LANES): the parameters and the rotations. Then come Adam's moments, as
+# (ROWS / 2, LANES, 4): the first and second of one row, and of the next.
 MEAN, LOG_SCALE, LOGIT, SH, ROWS = map(
     constant, (gaussians.MEAN, gaussians.LOG_SCALE, gaussians.LOGIT, gaussians.SH, gaussians.ROWS)
 )
 SH_COEFFICIENTS = constant(gaussians.SH_COEFFICIENTS)
 ROTATION = ROWS
-FIRST_MOMENT = ROTATION + 4
-SECOND_MOMENT = FIRST_MOMENT + ROWS
-STATE_ROWS = SECOND_MOMENT + ROWS
+MOMENTS = ROTATION + 4
+STATE_ROWS = MOMENTS + 2 * ROWS
 
 # `settings` holds the rows' learning rates, and then these.
 EPS = ROWS

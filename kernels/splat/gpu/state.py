@@ -3,15 +3,15 @@
 import triton
 import triton.language as tl
 
-from .lanes import load_each, load_row
+from .lanes import load_row
 from .layout import (
     CAMERA_COLUMNS,
     COUNT,
-    FIRST_MOMENT,
     LANES,
     LOG_SCALE,
     LOGIT,
     MEAN,
+    MOMENTS,
     PARAMETERS,
     ROTATION,
     ROTATIONS,
@@ -28,17 +28,17 @@ ABSENT = constant(-50.0)  # every parameter of the Gaussians that pad the last b
 
 @triton.jit
 def block_address(state: tl.tensor) -> tl.tensor:
-    return state + tl.program_id(0).to(tl.int64) * (STATE_ROWS * LANES) + tl.arange(0, LANES)
+    return state + tl.program_id(0).to(tl.int64) * (STATE_ROWS * LANES)
 
 
 @triton.jit
-def load_gaussians(block: tl.tensor) -> tl.tuple:
+def to_gaussians(parameters: tl.tuple, rotation: tl.tuple) -> tl.tuple:
     """The mean, scaled axes, opacity and SH of each lane's Gaussian."""
     sh = ()
-    for channel in tl.static_range(3):
-        sh += (load_each(block + (SH + channel * SH_COEFFICIENTS) * LANES, SH_COEFFICIENTS, LANES),)
-    axes = scaled_axes(load_each(block + LOG_SCALE * LANES, 3, LANES), load_each(block + ROTATION * LANES, 4, LANES))
-    return load_each(block + MEAN * LANES, 3, LANES), axes, sigmoid(tl.load(block + LOGIT * LANES)), sh
+    for first in tl.static_range(SH, ROWS, SH_COEFFICIENTS):
+        sh += (parameters[first : first + SH_COEFFICIENTS],)
+    axes = scaled_axes(parameters[LOG_SCALE:LOGIT], rotation)
+    return parameters[MEAN:LOG_SCALE], axes, sigmoid(parameters[LOGIT]), sh
 
 
 @triton.jit
@@ -63,10 +63,10 @@ def _copy_rows(rows: tl.tensor, address: tl.tensor, count: tl.tensor, HEIGHT: tl
 @triton.jit(do_not_specialize=["training"])
 def pack(state: tl.tensor, status: tl.tensor, training: int) -> None:
     """Copy the Gaussians in, and zero the moments. Their address is in `status`, so one graph serves every state."""
-    block, count = block_address(state), tl.load(status + COUNT)
+    block, count = block_address(state) + tl.arange(0, LANES), tl.load(status + COUNT)
     if tl.program_id(0) * LANES < count:
         _copy_rows(block, status + PARAMETERS, count, ROWS, ABSENT)
         _copy_rows(block + ROTATION * LANES, status + ROTATIONS, count, 4, 0.0)
         if training:
-            for moment in range(FIRST_MOMENT, STATE_ROWS):
+            for moment in range(MOMENTS, STATE_ROWS):
                 tl.store(block + moment * LANES, 0.0)

@@ -3,68 +3,83 @@
 import triton
 import triton.language as tl
 
-from .lanes import add_each, add_scaled, any_lane, from_below, load_each, load_row, lowest_bit, prefetch, zeros
-from .layout import (
-    CORRECTIONS,
-    EPS,
-    FIRST_MOMENT,
-    LANES,
-    ROWS,
-    SECOND_MOMENT,
-    SH_COEFFICIENTS,
-    SLOT,
-    SLOT_TAIL,
-    STATE_ROWS,
-    WORD,
-    constant,
+from .lanes import (
+    add_each,
+    add_scaled,
+    any_lane,
+    from_below,
+    load_each,
+    load_row,
+    lowest_bit,
+    prefetch,
+    store_row,
+    zeros,
 )
+from .layout import CORRECTIONS, EPS, LANES, MOMENTS, ROWS, SH_COEFFICIENTS, SLOT, SLOT_TAIL, WORD, constant
 from .leaves import adam, colour_backward, logit_backward, project_backward
-from .state import load_camera, load_gaussians
+from .sort import join_key
+from .state import load_camera
 
-GATHERS = constant(4)  # slots that a lane has in flight
-ADAM_ROWS = constant(17)  # rows that a lane has in flight
+GATHERS = constant(3)  # slots that a lane has in flight
 
 
 @triton.jit
-def _load_range(slot_bases: tl.tensor, slot_ends: tl.tensor, view: tl.tensor, views: tl.tensor) -> tl.tuple:
+def _load_range(ranges: tl.tuple, view: tl.tensor, views: tl.tensor) -> tl.tuple:
     """The block's first slot in a view, or -1 if it has none; and where each lane's slots end, counted from there."""
-    lane = tl.arange(0, LANES)
+    slot_bases, slot_ends = ranges
     entry = tl.program_id(0).to(tl.int64) * views + tl.minimum(view, views - 1)
-    return tl.load(slot_bases + entry), tl.load(slot_ends + entry * LANES + lane)
+    return tl.load(slot_bases + entry), tl.load(slot_ends + entry * LANES + tl.arange(0, LANES))
 
 
 @triton.jit
-def _load_marks(marks: tl.tensor, first: tl.tensor, count: tl.tensor) -> tl.tensor:
-    """A bit for each written slot among the first WORD of a range."""
+def _own_slots(base: tl.tensor, ends: tl.tensor) -> tl.tuple:
+    """Each lane's first slot, and how many it has."""
+    begins = tl.where(tl.arange(0, LANES) > 0, from_below(ends, 1), 0)
+    return base + begins, tl.where(base >= 0, ends - begins, 0)
+
+
+@triton.jit
+def _load_marks(marks: tl.tensor, first: tl.tensor, count: tl.tensor) -> tl.tuple:
+    """The two words that hold the marks of a range's first WORD slots."""
     word = marks + first.to(tl.uint32) // WORD
-    low = tl.load(word, count > 0, 0).to(tl.uint32, bitcast=True).to(tl.int64)
-    window = (tl.load(word + 1, count > 0, 0).to(tl.int64) << WORD | low) >> (first & (WORD - 1))
+    return tl.load(word, count > 0, 0), tl.load(word + 1, count > 0, 0)
+
+
+@triton.jit
+def _written(words: tl.tuple, first: tl.tensor, count: tl.tensor) -> tl.tensor:
+    """A bit for each written slot among the first WORD of a range."""
+    window = join_key(words[0], words[1]) >> (first & (WORD - 1))
     return window.to(tl.int32) & tl.where(count < WORD, (1 << (count & (WORD - 1))) - 1, -1)
 
 
 @triton.jit
-def _gather(sources: tl.tuple, base: tl.tensor, ends: tl.tensor) -> tl.tuple:
-    """The ten sums over each Gaussian's tiles in one view, and whether it has any. Clears the marks."""
+def _gather(sources: tl.tuple, first: tl.tensor, count: tl.tensor, words: tl.tuple) -> tl.tuple:
+    """The ten sums over each Gaussian's tiles in one view, and whether it has any."""
     slots, slot_tails, marks = sources
-    lane = tl.arange(0, LANES)
-    begins = tl.where(lane > 0, from_below(ends, 1), 0)
     sums, seen = zeros(10), tl.zeros((LANES,), tl.int32)
-    for offset in range(0, tl.max(ends - begins), WORD):
-        written = _load_marks(marks, base + begins + offset, ends - begins - offset)
+    for _ in range(0, tl.max(count), WORD):
+        written = _written(words, first, count)
         seen |= written
+        words = _load_marks(marks, first + WORD, count - WORD)
         while any_lane(written != 0):
             loaded = ()
-            for _ in tl.static_range(GATHERS):
-                slot, real = (base + begins + offset + lowest_bit(written)).to(tl.int64), written != 0
+            for _turn in tl.static_range(GATHERS):
+                slot, real = (first + lowest_bit(written)).to(tl.int64), written != 0
                 head = load_row(slots + slot * SLOT, 4, real) + load_row(slots + slot * SLOT + 4, 4, real)
                 loaded += (head + load_row(slot_tails + slot * SLOT_TAIL, 2, real),)
                 written &= written - 1
             for turn in tl.static_range(GATHERS):
                 sums = add_each(sums, loaded[turn])
-    words = tl.cdiv(tl.max(ends), WORD)
-    for cleared in range(0, words, LANES):
-        tl.store(marks + base // WORD + cleared + lane, 0, cleared + lane < words)
+        first, count = first + WORD, count - WORD
     return sums, seen != 0
+
+
+@triton.jit
+def _clear_marks(marks: tl.tensor, first: tl.tensor, count: tl.tensor) -> None:
+    word, end = tl.min(first) // WORD, tl.cdiv(tl.max(first + count), WORD)
+    while word < end:
+        tl.store(marks + word + tl.arange(0, LANES), 0, word + tl.arange(0, LANES) < end)
+        word += LANES
 
 
 @triton.jit
@@ -76,17 +91,25 @@ def _add_where(totals: tl.tuple, terms: tl.tuple, condition: tl.tensor) -> tl.tu
 
 
 @triton.jit
-def _gradients(block: tl.tensor, cameras: tl.tensor, ranges: tl.tuple, sources: tl.tuple, views: tl.tensor) -> tl.tuple:
-    following = _load_range(ranges[0], ranges[1], 0, views)
-    mean, axes, opacity, sh = load_gaussians(block)
+def gather_gradients(
+    gaussians: tl.tuple, cameras: tl.tensor, ranges: tl.tuple, sources: tl.tuple, views: tl.tensor
+) -> tl.tuple:
+    """One for each row of the parameters. To hide their latency, marks are read one view ahead, and ranges two."""
+    mean, axes, opacity, sh = gaussians
     d_mean, d_log_scales, d_power = zeros(3), zeros(3), tl.zeros((LANES,), tl.float32)
     d_red, d_green, d_blue = zeros(SH_COEFFICIENTS), zeros(SH_COEFFICIENTS), zeros(SH_COEFFICIENTS)
+    marks, later_range = sources[2], _load_range(ranges, 1, views)
+    prefetch(ranges[1] + (tl.program_id(0).to(tl.int64) * views + tl.minimum(tl.arange(0, LANES), views - 1)) * LANES)
+    next_slots = _own_slots(*_load_range(ranges, 0, views))
+    next_words = _load_marks(marks, *next_slots)
     for view in range(views):
-        base, ends = following
-        following = _load_range(ranges[0], ranges[1], view + 1, views)
-        if base >= 0:
-            sums, seen = _gather(sources, base, ends)
+        first, count = next_slots
+        words, next_slots = next_words, _own_slots(*later_range)
+        next_words, later_range = _load_marks(marks, *next_slots), _load_range(ranges, view + 2, views)
+        if any_lane(count > 0):
+            sums, seen = _gather(sources, first, count, words)
             if any_lane(seen):
+                _clear_marks(marks, first, count)
                 camera = load_camera(cameras, view)
                 by_shape, by_scales = project_backward(mean, axes, camera, sums[5:], sums[3])
                 by_colour, d_shade, basis = colour_backward(mean, sh, camera, sums)
@@ -100,34 +123,25 @@ def _gradients(block: tl.tensor, cameras: tl.tensor, ranges: tl.tuple, sources: 
 
 
 @triton.jit
-def _adam(block: tl.tensor, gradients: tl.tuple, settings: tl.tensor, step: tl.tensor) -> None:
-    eps, corrections = tl.load(settings + EPS), load_each(settings + CORRECTIONS + 2 * (step - 1), 2, 1)
-    for begin in tl.static_range(0, ROWS, ADAM_ROWS):
-        rows = block + begin * LANES
-        values = load_each(rows, ADAM_ROWS, LANES)
-        firsts = load_each(rows + FIRST_MOMENT * LANES, ADAM_ROWS, LANES)
-        seconds = load_each(rows + SECOND_MOMENT * LANES, ADAM_ROWS, LANES)
-        rates = load_each(settings + begin, ADAM_ROWS, 1)
-        for row in tl.static_range(ADAM_ROWS):
-            gradient = gradients[begin + row]
-            value, first, second = adam(values[row], gradient, firsts[row], seconds[row], rates[row], corrections, eps)
-            tl.store(rows + row * LANES, value)
-            tl.store(rows + (FIRST_MOMENT + row) * LANES, first)
-            tl.store(rows + (SECOND_MOMENT + row) * LANES, second)
-
-
-@triton.jit
-def update(
-    block: tl.tensor,
-    cameras: tl.tensor,
-    ranges: tl.tuple,
-    sources: tl.tuple,
-    settings: tl.tensor,
-    views: tl.tensor,
-    step: tl.tensor,
-) -> None:
+def descend(
+    block: tl.tensor, parameters: tl.tuple, gradients: tl.tuple, settings: tl.tensor, step: tl.tensor
+) -> tl.tuple:
+    """Make Adam's update number `step`, and give the new parameters."""
     lane = tl.arange(0, LANES)
-    prefetch(ranges[1] + (tl.program_id(0).to(tl.int64) * views + tl.minimum(lane, views - 1)) * LANES)
-    for row in tl.static_range(FIRST_MOMENT, STATE_ROWS, LANES):
-        prefetch(block - lane + tl.minimum(row + lane, STATE_ROWS - 1) * LANES)
-    _adam(block, _gradients(block, cameras, ranges, sources, views), settings, step)
+    own_moments = block + MOMENTS * LANES + 4 * lane
+    eps, corrections = tl.load(settings + EPS), load_each(settings + CORRECTIONS + 2 * (step - 1), 2, 1)
+    rates, moments, moved = (), (), ()
+    for row in tl.static_range(0, ROWS, 4):
+        rates += load_row(settings + row + 0 * lane, 4)
+    for row in tl.static_range(0, ROWS, 2):
+        moments += load_row(own_moments + 2 * row * LANES, 4)
+    for row in tl.static_range(0, ROWS, 2):
+        kept = ()
+        for own in tl.static_range(row, row + 2):
+            value, first, second = adam(
+                parameters[own], gradients[own], moments[2 * own], moments[2 * own + 1], rates[own], corrections, eps
+            )
+            tl.store(block + own * LANES + lane, value)
+            moved, kept = moved + (value,), kept + (first, second)
+        store_row(own_moments + 2 * row * LANES, kept, lane >= 0, 2)
+    return moved
