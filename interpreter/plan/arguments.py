@@ -28,6 +28,7 @@ def match_arguments(
 ) -> dict[str, syntax.Argument]:
     """Arguments by parameter. With `keywords` None, any keyword is taken."""
     usage = f"it takes {', '.join(keywords or positional) or 'nothing'}"
+    usage = "name each further argument, as in a = x" if keywords is None else usage
     bound: dict[str, syntax.Argument] = {}
     for index, argument in enumerate(arguments):
         if argument.keyword:

@@ -76,7 +76,8 @@ class Library:
         found = self._find(self._used.get(alias, f"{PACKAGE}.{alias}"), name)
         if found is None or not isinstance(found[1], ast.FunctionDef) or (builtin and not decorator_of(found[1])):
             known = self.functions(alias)
-            fix = did_you_mean(name, known, f"it has {listed(known, 12)}" if known else "define it there with `def`")
+            fix = did_you_mean(name, known, f"it has {listed(known, 12)}" if known else "it has none")
+            fix += "" if builtin else " (a kernel is a plain `def` at the top level of its file)"
             raise Mistake("unknown-name", f"`{alias}` has no function `{name}`", fix)
         module, function = found[0], found[1]
 

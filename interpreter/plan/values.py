@@ -86,7 +86,7 @@ def as_node(value: Value) -> Node:
         Contrast: "take one of its fields, such as .mean or .low",
         Policy: "apply it to a value, as in x[P]",
         ArmAxis: "take one of its attributes, such as .cost",
-        DataAxis: "take one of its fields",
+        DataAxis: "take one of its fields; a table's ids are one too, once declared, as in `input item.item: text`",
         Function: "call it",
         dict: "take one of its fields",
     }

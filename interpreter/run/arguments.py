@@ -80,8 +80,8 @@ def stacked(template: Any, leaf: Callable[[int], Any], by_row: Callable[[int], b
 
 def as_column(result: Any, rows: int) -> Masked:
     """What a kernel returned for a block of rows."""
-    if isinstance(result, Mapping) or hasattr(result, "_asdict"):
-        fields = result if isinstance(result, Mapping) else result._asdict()
+    fields = result._asdict() if hasattr(result, "_asdict") else result
+    if isinstance(fields, Mapping) or hasattr(fields, "columns"):  # or a data frame
         return record_array({str(name): as_column(each, rows)[0] for name, each in fields.items()}, (rows,)), None
     if hasattr(result, "detach"):
         result = result.detach().cpu()

@@ -25,6 +25,7 @@ from ..plan.signatures import Signature
 from .watch import DataWatch
 
 RETRY = "nothing is lost: free some memory or use a larger machine, and run again"
+INSTALL = "install that package, and run again; this needs no amendment"
 AMEND = "if the code is at fault, correct it, append an amendment, then `caju-dsl amend` and `caju-dsl run`"
 
 
@@ -87,7 +88,10 @@ class Kernels:
         lines = "".join(
             f"\n  {frame.filename}, line {frame.lineno}, in {frame.name}\n    {frame.line}" for frame in shown
         )
-        return RunError(f"{where}: {type(error).__name__}: {error}{lines}", AMEND)
+        return RunError(
+            f"{where}: {type(error).__name__}: {error}{lines}",
+            INSTALL if isinstance(error, ModuleNotFoundError) else AMEND,
+        )
 
     @contextmanager
     def importable(self) -> Iterator[None]:

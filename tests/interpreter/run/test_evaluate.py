@@ -200,3 +200,12 @@ def test_results_do_not_depend_on_row_order_or_block_size(tmp_path_factory, unit
         assert summary["mean"] == pytest.approx(
             statistics.mean(statistics.mean(ys) for ys in known.values() if ys), abs=scale
         )
+
+
+def test_ids_can_be_declared_as_a_field(tmp_path):
+    text = (
+        ALL.replace("item.group", "item.item")
+        + """cohort ONE = ALL where item.item in ["b"]
+    summary s { y = sum(trial.y on ONE) } stage all { open ALL report s }"""
+    )
+    assert caju_dsl.run(write_study(tmp_path, text, SMALL)).summaries == {"s": {"y": -2}}

@@ -22,6 +22,7 @@ def with_guess(folder, call, own, extra="", **modules):
         ("own.f([trial.x, model.slope])", "def f(both):\n    return both[:, 0] * both[:, 1]"),
         ("own.f({x = trial.x, k = model.slope})", "def f(r):\n    return list(r['x'] * r['k'])"),
         ("own.f(trial.x, model.slope).out", "def f(x, k):\n    return {'out': x * k, 'note': ['a'] * len(x)}"),
+        ("own.f(trial.x, model.slope).y", "import pandas\ndef f(x, k):\n    return pandas.DataFrame({'y': x * k})"),
         ("own.f(trial.x, model.slope)[1]", "import numpy\ndef f(x, k):\n    return numpy.stack([x, x * k], 1)"),
         (
             "own.f(trial.x, model.slope)",
@@ -101,6 +102,7 @@ def test_an_exception_shows_the_frame_and_the_unit_and_the_run_resumes_after_an_
         ("return [0.0] * (len(x) + 1)", "return one value a row"),
         ("return ['text'] * len(x)", "needs numbers"),
         ("raise SystemExit(3)", "SystemExit"),
+        ("import nowhere_to_be_found", "install that package"),
         ("raise MemoryError", "nothing is lost"),
     ],
 )
