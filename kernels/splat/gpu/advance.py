@@ -25,7 +25,6 @@ def advance(
     slot_bases: tl.tensor,
     slot_ends: tl.tensor,
     slots: tl.tensor,
-    slot_tails: tl.tensor,
     marks: tl.tensor,
     views: int,
     height: int,
@@ -40,7 +39,7 @@ def advance(
     own = block + tl.arange(0, LANES)
     parameters, rotation = load_each(own, ROWS, LANES), load_each(own + ROTATION * LANES, 4, LANES)
     if blended != 0:
-        sources = slots, slot_tails, marks
+        sources = slots, marks
         gradients = gather_gradients(to_gaussians(parameters, rotation), cameras, ranges, sources, views)
         parameters = descend(block, parameters, gradients, settings, step)
     outputs, sizes = (records, keys, lists) + ranges, (views, height, width, pool_size)

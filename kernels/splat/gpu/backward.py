@@ -9,10 +9,13 @@ import triton
 import triton.language as tl
 
 from .lanes import add_scaled, from_above, from_lane, in_any_lane, load_row, lowest_bit, reciprocal, store_row, zeros
-from .layout import CHUNK, HELD, LANES, PIXELS, SLOT, SLOT_TAIL, WORD
+from .layout import CHUNK, HELD, LANES, PIXELS, SLOT, WORD, constant
 from .leaves import ALPHA_MAX
-from .shared import CHANNEL_AREA, PIXEL_AREA, RUN_AREA, load_shared, store_shared
+from .shared import GRADIENT_AREA, PIXEL_AREA, ROW, ROW_AREA, load_shared, store_shared
 from .splats import load_splat, uncapped_alpha
+
+SLOT_WORD = constant(10)  # in a row, the slot's number follows the ten sums; it is -1 past the trail's end
+SLOT_LANES = SLOT // 4  # that write one slot together
 
 
 @triton.jit
@@ -30,10 +33,10 @@ def _unblend_pixel(shared: tl.tensor, splats: tl.tuple, sums: tl.tuple, bit: tl.
     """Add the pixel with this bit to a chunk's sums, and move its words from the chunk's back to its front."""
     lane, pixel = tl.arange(0, LANES), lowest_bit(bit)
     x, y, behind, light = load_shared(shared + PIXEL_AREA + 4 * pixel, 4, tl.float32)
-    d_channels = load_shared(shared + CHANNEL_AREA + 4 * pixel, 4, tl.float32)
+    d_channels = load_shared(shared + GRADIENT_AREA + 4 * pixel, 4, tl.float32)
     terms, through, own = (), tl.full((LANES,), 1.0, tl.float32), tl.zeros((LANES,), tl.float32)
     for held in tl.static_range(HELD - 1, -1, -1):
-        shape, channels, reached, _ = splats[held]
+        shape, channels, reached = splats[held]
         alpha = tl.where(reached & bit != 0, tl.minimum(uncapped_alpha(shape, x, y), ALPHA_MAX), 0.0)
         excess = channels[0] * d_channels[0] - own
         for channel in tl.static_range(1, 4):
@@ -59,49 +62,79 @@ def _unblend_pixel(shared: tl.tensor, splats: tl.tuple, sums: tl.tuple, bit: tl.
 
 
 @triton.jit
-def _store_sums(outputs: tl.tuple, destination: tl.tuple, sums: tl.tuple, real: tl.tensor) -> None:
-    """Move the moments' origin from the tile's middle to the Gaussian's centre, and mark the slot as written."""
-    slots, slot_tails, marks = outputs
-    slot, dx, dy = destination[0].to(tl.uint32, bitcast=True), destination[1], destination[2]
-    total, x, y, x_x, x_y, y_y = sums[0]
-    moved_x, moved_y = x + dx * total, y + dy * total
-    x_x, x_y, y_y = x_x + dx * (x + moved_x), x_y + dx * y + dy * moved_x, y_y + dy * (y + moved_y)
-    store_row(slots + slot.to(tl.int64) * SLOT, sums[1] + (total, moved_x, moved_y, x_x), real, 3)
-    store_row(slot_tails + slot.to(tl.int64) * SLOT_TAIL, (x_y, y_y), real, 1)
-    tl.atomic_or(marks + slot // WORD, 1 << (slot % WORD).to(tl.int32), real, sem="relaxed")
+def _own_row(shared: tl.tensor, held: tl.constexpr) -> tl.tensor:
+    return shared + ROW_AREA + ROW * (held * LANES + tl.arange(0, LANES))
+
+
+@triton.jit
+def _load_chunk(shared: tl.tensor, tile: tl.tuple, entries: tl.tuple, size: tl.tensor) -> tl.tuple:
+    """Each Gaussian's shape, channels and pixels. What `_store_sums` needs waits in its row, to spare the registers."""
+    lane, stand_in = tl.arange(0, LANES), from_lane(entries[0], 0)
+    splats, waiting = (), ()
+    for held in tl.static_range(HELD):
+        real = held < size - lane * HELD
+        shape, channels, dx, dy, slot = load_splat(tile, tl.where(real, entries[2 * held], stand_in), True)
+        splats += ((shape, channels, tl.where(real, entries[2 * held + 1], 0)),)
+        waiting += ((dx, dy, tl.where(real, slot, -1), 0 * lane),)
+    tl.debug_barrier()
+    for held in tl.static_range(HELD):
+        store_shared(_own_row(shared, held) + SLOT_WORD - 2, waiting[held])
+    return splats
+
+
+@triton.jit
+def _store_sums(shared: tl.tensor, sums: tl.tuple, slots: tl.tensor, marks: tl.tensor) -> None:
+    """Move the moments' origin from the tile's middle to each Gaussian's centre, then write and mark its slot."""
+    lane = tl.arange(0, LANES)
+    for held in tl.static_range(HELD):
+        row = _own_row(shared, held)
+        dx, dy, slot, _ = load_shared(row + SLOT_WORD - 2, 4, tl.float32)
+        total, x, y, x_x, x_y, y_y = sums[held][0]
+        moved_x, moved_y = x + dx * total, y + dy * total
+        store_shared(row, sums[held][1])
+        store_shared(row + 4, (total, moved_x, moved_y, x_x + dx * (x + moved_x)))
+        store_shared(row + 8, (x_y + dx * y + dy * moved_x, y_y + dy * (y + moved_y)))
+        slot = slot.to(tl.int32, bitcast=True)
+        tl.atomic_or(marks + slot.to(tl.uint32) // WORD, 1 << (slot & (WORD - 1)), slot >= 0, sem="relaxed")
+    tl.debug_barrier()
+    part = 4 * (lane % SLOT_LANES)
+    for first in tl.static_range(0, CHUNK, LANES):
+        turns = ()
+        for turn in tl.static_range(first, first + LANES, LANES // SLOT_LANES):
+            row = shared + ROW_AREA + ROW * (turn + lane // SLOT_LANES)
+            turns += (load_shared(row + SLOT_WORD, 1, tl.int32) + load_shared(row + part, 4, tl.float32),)
+        for turn in tl.static_range(SLOT_LANES):
+            slot = turns[turn][0]
+            store_row(slots + slot.to(tl.int64) * SLOT + part, turns[turn][1:], slot >= 0, 2)
 
 
 @triton.jit
 def backward(
-    shared: tl.tensor, tile: tl.tuple, trail: tl.tensor, length: tl.tensor, d_channels: tl.tuple, outputs: tl.tuple
+    shared: tl.tensor,
+    tile: tl.tuple,
+    trail: tl.tensor,
+    length: tl.tensor,
+    d_channels: tl.tuple,
+    slots: tl.tensor,
+    marks: tl.tensor,
 ) -> None:
     """Lane p gives pixel p's gradients by (red, green, blue, depth)."""
     lane = tl.arange(0, LANES)
     tl.debug_barrier()
-    store_shared(shared + CHANNEL_AREA + 4 * lane, d_channels, lane < PIXELS)
+    store_shared(shared + GRADIENT_AREA + 4 * lane, d_channels, lane < PIXELS)
     store_shared(shared + PIXEL_AREA + 4 * lane + 2, zeros(1), lane < PIXELS)
     begin = (tl.cdiv(length, CHUNK) - 1) * CHUNK
     entries = _load_entries(trail, length, begin)
     while begin >= 0:
-        stand_in = from_lane(entries[0], 0)
-        splats, sums, touched = (), (), 0 * lane
+        splats, sums, touched = _load_chunk(shared, tile, entries, length - begin), (), 0 * lane
         for held in tl.static_range(HELD):
-            real = held < length - begin - lane * HELD
-            shape, channels, destination = load_splat(tile, tl.where(real, entries[2 * held], stand_in), True)
-            splats += ((shape, channels, tl.where(real, entries[2 * held + 1], 0), destination),)
-        for held in tl.static_range(HELD):
-            # Parked in shared memory, to spare the registers.
-            store_shared(shared + RUN_AREA + 4 * (held * LANES + lane), splats[held][3] + (splats[held][2],))
             sums += ((zeros(6), zeros(4)),)
             touched |= splats[held][2]
-        entries = _load_entries(trail, length, begin - CHUNK)
         waiting = in_any_lane(touched)
-        tl.debug_barrier()
-        tl.assume(waiting != 0)
+        tl.assume(waiting != 0)  # or the compiler puts off some loads until it has checked
         while waiting != 0:
             sums = _unblend_pixel(shared, splats, sums, waiting & -waiting)
             waiting &= waiting - 1
-        for held in tl.static_range(HELD):
-            destination = load_shared(shared + RUN_AREA + 4 * (held * LANES + lane), 4, tl.float32)
-            _store_sums(outputs, destination, sums[held], splats[held][2] != 0)
         begin -= CHUNK
+        entries = _load_entries(trail, length, begin)
+        _store_sums(shared, sums, slots, marks)

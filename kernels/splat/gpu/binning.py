@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .lanes import any_lane, equal_lanes, from_lane
+from .lanes import add_each, any_lane, equal_lanes, from_lane, zeros
 from .layout import LANES, LIST, OVERFLOW, POOL, POOLS, QUADRANTS, RECORD, TILE, WORD, constant
 from .leaves import colour, project
 from .sort import join_key, split_key
@@ -33,48 +33,58 @@ def _halves_touched(halves: tl.tensor, tile: tl.tensor, SECOND: tl.constexpr) ->
 
 
 @triton.jit
-def _owner(ends: tl.tensor, pair: tl.tensor) -> tl.tensor:
-    """The lane whose range of pairs holds `pair`, by bisection."""
-    owner = tl.zeros((LANES,), tl.int32)
+def _owners(ends: tl.tensor, pairs: tl.tuple) -> tl.tuple:
+    """For each of the pairs, the lane whose range holds it, by bisection."""
+    owners = zeros(APPENDS, tl.int32)
     for level in tl.static_range(4, -1, -1):
-        owner += tl.where(from_lane(ends, owner + ((1 << level) - 1)) <= pair, 1 << level, 0)
-    return owner
+        steps = ()
+        for turn in tl.static_range(APPENDS):
+            steps += (tl.where(from_lane(ends, owners[turn] + ((1 << level) - 1)) <= pairs[turn], 1 << level, 0),)
+        owners = add_each(owners, steps)
+    return owners
 
 
 @triton.jit
-def _claim(lists: tl.tensor, boxes: tl.tuple, pair: tl.tensor, real: tl.tensor, tiles_across: tl.tensor) -> tl.tuple:
-    """Ask for room for each lane's pair. Neighbours mostly share tiles, so one lane asks for all that want a list."""
-    begins, ends, corners, halves_across, halves_down, depths = boxes
-    owner = _owner(ends, pair)
-    across, within = from_lane(halves_across, owner), pair - from_lane(begins, owner)
-    width = (across >> 2) + 1
-    row = (within.to(tl.uint32) // width.to(tl.uint32)).to(tl.int32)
-    column = within - row * width
-    tile = tl.where(real, from_lane(corners, owner) + row * tiles_across + column, -1)
-    leader, rank, size = equal_lanes(tile)
-    asks = real & (tl.arange(0, LANES) == leader)
-    answer = tl.atomic_add(lists + tile.to(tl.int64) * LIST, size.to(tl.int64), asks, sem="relaxed")
-    quadrants = _halves_touched(across, column, 2) * _halves_touched(from_lane(halves_down, owner), row, 4)
-    key = join_key(((tl.program_id(0) * LANES + owner) << QUADRANTS) + quadrants, from_lane(depths, owner))
-    return key, answer, leader, rank
+def _tile_and_key(boxes: tl.tuple, owner: tl.tensor, pair: tl.tensor, tiles_across: tl.tensor) -> tl.tuple:
+    box = ()
+    for part in tl.static_range(len(boxes)):
+        box += (from_lane(boxes[part], owner),)
+    begin, corner, halves_across, halves_down, depth = box
+    width = (halves_across >> 2) + 1
+    row = ((pair - begin).to(tl.uint32) // width.to(tl.uint32)).to(tl.int32)
+    column = pair - begin - row * width
+    quadrants = _halves_touched(halves_across, column, 2) * _halves_touched(halves_down, row, 4)
+    key = join_key(((tl.program_id(0) * LANES + owner) << QUADRANTS) + quadrants, depth)
+    return corner + row * tiles_across + column, key
 
 
 @triton.jit
-def _append(keys: tl.tensor, lists: tl.tensor, boxes: tl.tuple, total: tl.tensor, tiles_across: tl.tensor) -> tl.tensor:
-    """Deal the (Gaussian, tile) pairs evenly to the lanes, however unequal the boxes. Says where one had no room."""
-    pair, refused = tl.arange(0, LANES), tl.zeros((LANES,), tl.int1)
-    for _ in range(0, total, APPENDS * LANES):
-        claims = ()
+def _append(keys: tl.tensor, lists: tl.tensor, boxes: tl.tuple, ends: tl.tensor, tiles_across: tl.tensor) -> tl.tensor:
+    """Deal the (Gaussian, tile) pairs evenly to the lanes, however unequal the boxes. Says where one had no room.
+
+    Each stage is done for all turns before the next, so that their latencies overlap.
+    """
+    lane, total, refused = tl.arange(0, LANES), tl.max(ends), tl.zeros((LANES,), tl.int1)
+    for dealt in range(0, total, APPENDS * LANES):
+        pairs, entries, groups, answers = (), (), (), ()
         for turn in tl.static_range(APPENDS):
-            claims += (_claim(lists, boxes, pair + turn * LANES, pair + turn * LANES < total, tiles_across),)
+            pairs += (dealt + turn * LANES + lane,)
+        owners = _owners(ends, pairs)
         for turn in tl.static_range(APPENDS):
-            key, answer, leader, rank = claims[turn]
-            cursor, end = split_key(answer)
-            position = (from_lane(cursor, leader) + rank).to(tl.uint32, bitcast=True)
-            real, fits = pair + turn * LANES < total, position < from_lane(end, leader).to(tl.uint32, bitcast=True)
-            tl.store(keys + position.to(tl.int64), key, real & fits)
-            refused |= real & ~fits
-        pair += APPENDS * LANES
+            entries += (_tile_and_key(boxes, owners[turn], pairs[turn], tiles_across),)
+        # Neighbours mostly share tiles, so one lane asks for all that want room in a list.
+        for turn in tl.static_range(APPENDS):
+            groups += (equal_lanes(tl.where(pairs[turn] < total, entries[turn][0], -1)),)
+        for turn in tl.static_range(APPENDS):
+            leader, _, size = groups[turn]
+            word, asks = lists + entries[turn][0].to(tl.int64) * LIST, (pairs[turn] < total) & (lane == leader)
+            answers += (split_key(tl.atomic_add(word, size.to(tl.int64), asks, sem="relaxed")),)
+        for turn in tl.static_range(APPENDS):
+            leader, rank, _ = groups[turn]
+            position = (from_lane(answers[turn][0], leader) + rank).to(tl.uint32, bitcast=True)
+            fits = position < from_lane(answers[turn][1], leader).to(tl.uint32, bitcast=True)
+            tl.store(keys + position.to(tl.int64), entries[turn][1], (pairs[turn] < total) & fits)
+            refused |= (pairs[turn] < total) & ~fits
     return refused
 
 
@@ -103,8 +113,8 @@ def project_and_bin(
             taken = tl.atomic_add(status + POOL * (pool + 1) + lane, room, lane < training, sem="relaxed")
             rgb, ends = colour(mean, sh, camera), tl.cumsum(pairs, 0)
             corners, depths = (view * tiles_down + top) * tiles_across + left, z.to(tl.int32, bitcast=True)
-            boxes = ends - pairs, ends, corners, halves_across, halves_down, depths
-            refused |= _append(keys, lists, boxes, total, tiles_across)
+            boxes = ends - pairs, corners, halves_across, halves_down, depths
+            refused |= _append(keys, lists, boxes, ends, tiles_across)
             refused |= (lane < training) & (taken + room > pool_size)
             base = pool * pool_size + from_lane(taken.to(tl.int32), 0)
             record = records + ((tl.num_programs(0).to(tl.int64) * view + tl.program_id(0)) * LANES + lane) * RECORD

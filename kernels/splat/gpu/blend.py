@@ -23,7 +23,6 @@ def blend(
     settings: tl.tensor,
     tile_losses: tl.tensor,
     slots: tl.tensor,
-    slot_tails: tl.tensor,
     marks: tl.tensor,
     shared_stand_in: tl.tensor,
     views: int,
@@ -57,7 +56,7 @@ def blend(
         weights = tl.load(settings + LOSS_WEIGHTS), tl.load(settings + LOSS_WEIGHTS + 1)
         loss, d_rgb, d_depth = pixel_loss(channels, channels[3], true_rgb, tl.load(depth, inside, 0.0), weights)
         tl.store(tile_losses + index, tl.sum(tl.where(inside, loss, 0.0)))
-        backward(shared, tile, trail, length, d_rgb + (d_depth,), (slots, slot_tails, marks))
+        backward(shared, tile, trail, length, d_rgb + (d_depth,), slots, marks)
     else:
         for channel in tl.static_range(3):
             tl.store(rgb + channel, channels[channel], inside)

@@ -87,7 +87,8 @@ def _load_keys(keys: tl.tensor, count: tl.tensor, begin: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _prefetch_keys(keys: tl.tensor, count: tl.tensor, begin: tl.tensor) -> None:
-    prefetch(keys + tl.minimum(begin + tl.arange(0, LANES) * LINE_KEYS, count - 1))
+    position = begin + tl.arange(0, LANES) * LINE_KEYS
+    prefetch(keys + position, position < count)
 
 
 @triton.jit

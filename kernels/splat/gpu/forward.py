@@ -1,6 +1,6 @@
 """Blend a tile front to back.
 
-A warp's lanes lie along a chunk of Gaussians, and it visits the pixels that are still open one at a time. A pixel's
+A warp's lanes lie along a chunk of Gaussians, and it visits the pixels that are still open. A pixel's
 words in PIXEL_AREA are x, y, the light that would pass if the pixel never stopped, and the light that does pass.
 """
 
@@ -8,11 +8,14 @@ import triton
 import triton.language as tl
 
 from .chunks import first_cursor, next_chunk
-from .lanes import add_scaled, from_below, from_partner, in_any_lane, lowest_bit, store_row, zeros
-from .layout import HELD, LANES, PIXELS, TILE
+from .lanes import add_scaled, from_below, from_partner, in_any_lane, lowest_bit, store_row, times_below, zeros
+from .layout import HELD, LANES, PIXELS, TILE, constant
 from .leaves import ALPHA_MAX, ALPHA_MIN, TRANSMITTANCE_MIN
 from .shared import CHANNEL_AREA, CHANNEL_STRIDE, PIXEL_AREA, load_shared, store_shared
 from .splats import load_splat, place, uncapped_alpha
+
+VISITS = constant(2)  # pixels in flight, to hide the latency of their shuffles
+BLANK = constant(1 << int(PIXELS))  # the bit of a pixel that no light reaches
 
 
 @triton.jit
@@ -23,33 +26,76 @@ def _fold(a: tl.tensor, b: tl.tensor, BIT: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _blend_pixel(shared: tl.tensor, splats: tl.tuple, reached: tl.tuple, bit: tl.tensor) -> tl.tuple:
-    """Take the pixel with this bit through a chunk, and set the bit in `reached` for each Gaussian that it adds."""
-    lane, pixel = tl.arange(0, LANES), lowest_bit(bit)
-    words, partial_sums = shared + PIXEL_AREA + 4 * pixel, shared + CHANNEL_AREA + CHANNEL_STRIDE * pixel + lane
-    x, y, light, left = load_shared(words, 4, tl.float32)
-    earlier = load_shared(partial_sums, 1, tl.float32)[0]
+def _alphas(splats: tl.tuple, x: tl.tensor, y: tl.tensor) -> tl.tuple:
+    """The alphas of a lane's Gaussians at a pixel, and the share of light that passes through them all."""
     alphas, through = (), tl.full((LANES,), 1.0, tl.float32)
     for held in tl.static_range(HELD):
         alpha = uncapped_alpha(splats[held][0], x, y)
         alphas += (tl.where(alpha >= ALPHA_MIN, tl.minimum(alpha, ALPHA_MAX), 0.0),)
         through -= alphas[held] * through
+    return alphas, through
+
+
+@triton.jit
+def _products_before(factors: tl.tuple) -> tl.tuple:
+    """For each factor, its product over the lanes before this one."""
+    lane = tl.arange(0, LANES)
     for level in tl.static_range(5):
-        through = tl.where(lane >= 1 << level, through * from_below(through, 1 << level), through)
-    light = tl.where(lane > 0, light * from_below(through, 1), light)
+        products = ()
+        for visit in tl.static_range(VISITS):
+            products += (times_below(factors[visit], 1 << level),)
+        factors = products
+    products = ()
+    for visit in tl.static_range(VISITS):
+        products += (tl.where(lane > 0, from_below(factors[visit], 1), 1.0),)
+    return products
+
+
+@triton.jit
+def _add_gaussians(
+    splats: tl.tuple, alphas: tl.tuple, light: tl.tensor, left: tl.tensor, reached: tl.tuple, bit: tl.tensor
+) -> tl.tuple:
+    """Take a pixel through a lane's Gaussians, and set its bit in `reached` for each that it adds."""
     channels, marked = zeros(4), ()
     for held in tl.static_range(HELD):
         weight = alphas[held] * light
         light -= weight
         added = (light >= TRANSMITTANCE_MIN) & (alphas[held] > 0.0)
-        channels = add_scaled(channels, splats[held][1], tl.where(added, weight, 0.0))
-        left = tl.where(added, light, left)
-        marked += (tl.where(added, reached[held] | bit, reached[held]),)
-    least = tl.min(left.to(tl.int32, bitcast=True)) + 0 * lane  # positive floats order as integers do
-    gained = _fold(_fold(channels[0], channels[2], 16), _fold(channels[1], channels[3], 16), 8)
-    store_shared(words + 2, (light, least), lane == LANES - 1)
-    store_shared(partial_sums, (earlier + gained,))
-    return marked
+        weight, left = tl.where(added, weight, 0.0), tl.where(added, light, left)
+        channels = add_scaled(channels, splats[held][1], weight)
+        # As an integer, any weight but 0 exceeds the bit. This spares a predicate register.
+        marked += (reached[held] | tl.minimum(weight.to(tl.int32, bitcast=True), bit),)
+    least = tl.min(left.to(tl.int32, bitcast=True)) + 0 * tl.arange(0, LANES)  # positive floats order as integers do
+    return channels, (light, least), marked
+
+
+@triton.jit
+def _blend_pixels(shared: tl.tensor, splats: tl.tuple, reached: tl.tuple, waiting: tl.tensor) -> tl.tuple:
+    """Take the first VISITS waiting pixels through a chunk, side by side. The blank pixel makes up their number."""
+    lane = tl.arange(0, LANES)
+    visits, throughs = (), ()
+    for _ in tl.static_range(VISITS):
+        bit = (waiting | BLANK) & -(waiting | BLANK)
+        waiting &= ~bit
+        words = shared + PIXEL_AREA + 4 * lowest_bit(bit)
+        partial_sums = shared + CHANNEL_AREA + CHANNEL_STRIDE * lowest_bit(bit) + lane
+        x, y, light, left = load_shared(words, 4, tl.float32)
+        alphas, through = _alphas(splats, x, y)
+        visits += ((bit, words, partial_sums, load_shared(partial_sums, 1, tl.float32)[0], alphas, light, left),)
+        throughs += (through,)
+    shares, halves, lights = _products_before(throughs), (), ()
+    for visit in tl.static_range(VISITS):
+        bit, _words, _sums, _earlier, alphas, light, left = visits[visit]
+        channels, passing, reached = _add_gaussians(splats, alphas, light * shares[visit], left, reached, bit)
+        halves += ((_fold(channels[0], channels[2], 16), _fold(channels[1], channels[3], 16)),)
+        lights += (passing,)
+    gained = ()
+    for visit in tl.static_range(VISITS):
+        gained += (_fold(halves[visit][0], halves[visit][1], 8),)
+    for visit in tl.static_range(VISITS):
+        store_shared(visits[visit][1] + 2, lights[visit], lane == LANES - 1)
+        store_shared(visits[visit][2], (visits[visit][3] + gained[visit],))
+    return reached, waiting
 
 
 @triton.jit
@@ -88,8 +134,8 @@ def forward(
 ) -> tl.tuple:
     """In lane p, pixel p's (red, green, blue, depth) and the light that passes; and the length of the trail."""
     lane = tl.arange(0, LANES)
-    own_words, full = shared + PIXEL_AREA + 4 * (lane % PIXELS), tl.full((LANES,), 1.0, tl.float32)
-    store_shared(own_words, place(lane) + (full, full), lane < PIXELS)
+    own_words, full = shared + PIXEL_AREA + 4 * tl.minimum(lane, PIXELS), tl.where(lane < PIXELS, 1.0, 0.0)
+    store_shared(own_words, place(lane) + (full, full), lane <= PIXELS)
     for pixel in tl.static_range(PIXELS):
         store_shared(shared + CHANNEL_AREA + CHANNEL_STRIDE * pixel + lane, zeros(1))
     own_quadrant = 1 << (lane % TILE // 2 + lane % PIXELS // (2 * TILE) * 2)
@@ -105,8 +151,7 @@ def forward(
             waiting = _pixels_where(is_open & (own_quadrant & touched != 0))
             tl.assume(waiting != 0)  # or the compiler puts off some loads until it has checked
             while waiting != 0:
-                reached = _blend_pixel(shared, splats, reached, waiting & -waiting)
-                waiting &= waiting - 1
+                reached, waiting = _blend_pixels(shared, splats, reached, waiting)
             length += _extend_trail(trail + 2 * length.to(tl.int64), gaussians, reached)
             tl.debug_barrier()
             is_open = inside & (load_shared(own_words + 2, 1, tl.float32)[0] >= TRANSMITTANCE_MIN)

@@ -138,7 +138,6 @@ def _pair_sizes(keys: int, slots: int) -> dict[str, Size]:
         "keys": Size(torch.int64, keys),
         "trails": Size(torch.int32, keys, 2),
         "slots": Size(torch.float32, slots, int(layout.SLOT)),
-        "slot_tails": Size(torch.float32, slots, int(layout.SLOT_TAIL)),
         "marks": Size(torch.int32, slots // WORD + 2),
     }
 

@@ -6,9 +6,7 @@ Triton's interpreter runs no PTX, so each instruction has a plain form beside it
 import triton
 import triton.language as tl
 
-from .layout import INTERPRETED, LANES, constant
-
-NORMAL = constant("")  # Triton's default eviction policy
+from .layout import INTERPRETED, LANES
 
 
 @triton.jit
@@ -36,6 +34,24 @@ def from_partner(value: tl.tensor, bits: tl.tensor) -> tl.tensor:
 def from_below(value: tl.tensor, distance: tl.constexpr) -> tl.tensor:
     """The value of lane - distance; meaningless where there is no such lane."""
     return _shuffle(value, distance, tl.arange(0, LANES) - distance, "shfl.sync.up.b32 $0, $1, $2, 0, -1;")
+
+
+@triton.jit
+def times_below(value: tl.tensor, distance: tl.constexpr) -> tl.tensor:
+    """The value times that of lane - distance, where there is such a lane."""
+    if INTERPRETED:
+        product = tl.where(tl.arange(0, LANES) >= distance, value * from_below(value, distance), value)
+    else:
+        product = tl.inline_asm_elementwise(
+            "{ .reg .pred p; .reg .f32 below; shfl.sync.up.b32 below|p, $1, $2, 0, -1; mov.b32 $0, $1;"
+            "@p mul.f32 $0, $0, below; }",
+            "=r,r,r",
+            [value, distance],
+            tl.float32,
+            False,
+            1,
+        )
+    return product
 
 
 @triton.jit
@@ -118,20 +134,24 @@ def reciprocal(value: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def prefetch(address: tl.tensor) -> None:
-    """Start bringing each lane's line into the L2 cache."""
+def prefetch(address: tl.tensor, mask: tl.tensor) -> None:
+    """Start bringing each lane's memory into the L2 cache."""
     if not INTERPRETED:
-        tl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [address], tl.int32, False, 1)
+        tl.inline_asm_elementwise(
+            "{ .reg .pred p; setp.ne.b32 p, $2, 0; @p prefetch.global.L2 [$1]; }",
+            "=r,l,r",
+            [address, mask.to(tl.int32)],
+            tl.int32,
+            False,
+            1,
+        )
 
 
 @triton.jit
-def load_row(address: tl.tensor, WIDTH: tl.constexpr, mask: tl.tensor = None, EVICT: tl.constexpr = NORMAL) -> tl.tuple:
+def load_row(address: tl.tensor, WIDTH: tl.constexpr, mask: tl.tensor = None) -> tl.tuple:
     """Two or four adjacent words for each lane, in one instruction."""
     addresses = address[:, None] + tl.arange(0, WIDTH)[None, :]
-    if mask is None:
-        block = tl.load(addresses, eviction_policy=EVICT)
-    else:
-        block = tl.load(addresses, mask[:, None], 0, eviction_policy=EVICT)
+    block = tl.load(addresses) if mask is None else tl.load(addresses, mask[:, None], 0)
     if WIDTH == 2:
         row = tl.split(block)
     else:
@@ -143,9 +163,7 @@ def load_row(address: tl.tensor, WIDTH: tl.constexpr, mask: tl.tensor = None, EV
 
 
 @triton.jit
-def store_row(
-    address: tl.tensor, values: tl.tuple, mask: tl.tensor, LEVELS: tl.constexpr, EVICT: tl.constexpr = NORMAL
-) -> None:
+def store_row(address: tl.tensor, values: tl.tuple, mask: tl.tensor, LEVELS: tl.constexpr) -> None:
     """Up to 2 ** LEVELS adjacent words for each lane. Lanes share out a long row, so that they write whole sectors."""
     parts = ()
     for index in tl.static_range(1 << LEVELS):
@@ -157,7 +175,7 @@ def store_row(
         parts = joined
     column = tl.arange(0, 1 << LEVELS)[None, :]
     block = tl.reshape(parts[0], (LANES, 1 << LEVELS))
-    tl.store(address[:, None] + column, block, mask[:, None] & (column < len(values)), eviction_policy=EVICT)
+    tl.store(address[:, None] + column, block, mask[:, None] & (column < len(values)))
 
 
 @triton.jit

@@ -45,9 +45,9 @@ QUADRANTS = constant(4)
 # `lists` is (tiles, LIST) int64: (end << 32) | cursor, and the start. The padding keeps atomics on separate sectors.
 LIST = constant(4)
 
-# A projected Gaussian has a slot for each tile of its box, to hold that tile's ten gradient sums. Eight fill a sector
-# of `slots`, and two go to `slot_tails`. `marks` has a bit for each slot that was written.
-SLOT, SLOT_TAIL = constant(8), constant(2)
+# A projected Gaussian has a slot for each tile of its box, to hold that tile's ten gradient sums. A slot is padded to
+# whole sectors, since a partly written one must be read from memory first. `marks` has a bit for each written slot.
+SLOT = constant(16)
 WORD = constant(32)  # marks in a word
 
 # `status` holds int64 numbers.

@@ -14,11 +14,14 @@ RUN = LANES * RUN_KEYS
 CHANNEL_STRIDE = LANES + 4  # staggers the pixels over the banks
 
 # The first word of each area.
-RUN_AREA = constant(0)  # a run's keys, and then their sorted low words; in the backward pass, a chunk's slots
-CHUNK_AREA = RUN_AREA + 2 * RUN  # the next chunk's Gaussians
-PIXEL_AREA = CHUNK_AREA + CHUNK  # four words a pixel
-CHANNEL_AREA = PIXEL_AREA + 4 * PIXELS  # each pixel's partial channel sums; in the backward pass, their gradients
-WORDS = CHANNEL_AREA + CHANNEL_STRIDE * PIXELS
+PIXEL_AREA = constant(0)  # four words for each pixel, and for a blank one after them
+GRADIENT_AREA = PIXEL_AREA + 4 * (PIXELS + 1)  # the loss's gradients by each pixel's four channels
+RUN_AREA = GRADIENT_AREA + 4 * PIXELS  # a run's keys, and then their sorted low words
+CHUNK_AREA = RUN_AREA + 2 * RUN  # the low words of the next chunk's keys
+CHANNEL_AREA = CHUNK_AREA + CHUNK  # each pixel's partial channel sums
+WORDS = CHANNEL_AREA + CHANNEL_STRIDE * (PIXELS + 1)
+# The backward pass reuses the last three, for a row of each Gaussian in its chunk.
+ROW_AREA, ROW = RUN_AREA, constant(12)
 
 _ALLOCATE = constant(f"{{ .shared .align 16 .b32 words[{int(WORDS)}]; mov.u32 $0, words; }}")
 

@@ -29,7 +29,7 @@ def store_record(address: tl.tensor, splat: tl.tuple, rgb: tl.tuple, slots: tl.t
 
 @triton.jit
 def load_splat(tile: tl.tuple, gaussian: tl.tensor, real: tl.tensor) -> tl.tuple:
-    """Its shape in the tile's coordinates; its (red, green, blue, depth); its slot, and the tile's offset from it."""
+    """Its shape in the tile's coordinates; its (red, green, blue, depth); the tile's offset from it; its slot."""
     records, column, row = tile
     record = records + gaussian.to(tl.int64) * RECORD
     u, v, xx, xy = load_row(record, 4)
@@ -37,7 +37,7 @@ def load_splat(tile: tl.tuple, gaussian: tl.tensor, real: tl.tensor) -> tl.tuple
     dx, dy = column * TILE + MIDDLE - u, row * TILE + MIDDLE - v
     shape = xx, xy, xx * dx + xy * dy, yy, yy * dy, tl.where(real, log_opacity, TRANSPARENT)
     slot = origin.to(tl.int32, bitcast=True) + row * width.to(tl.int32, bitcast=True) + column
-    return shape, load_row(record + 8, 4), (slot.to(tl.float32, bitcast=True), dx, dy)
+    return shape, load_row(record + 8, 4), dx, dy, slot
 
 
 @triton.jit

@@ -8,6 +8,7 @@ from .lanes import (
     add_scaled,
     any_lane,
     from_below,
+    from_lane,
     load_each,
     load_row,
     lowest_bit,
@@ -15,12 +16,13 @@ from .lanes import (
     store_row,
     zeros,
 )
-from .layout import CORRECTIONS, EPS, LANES, MOMENTS, ROWS, SH_COEFFICIENTS, SLOT, SLOT_TAIL, WORD, constant
+from .layout import CORRECTIONS, EPS, LANES, MOMENTS, ROWS, SH_COEFFICIENTS, SLOT, WORD, constant
 from .leaves import adam, colour_backward, logit_backward, project_backward
 from .sort import join_key
 from .state import load_camera
 
-GATHERS = constant(3)  # slots that a lane has in flight
+GATHERS = constant(4)  # slots that a lane has in flight
+PREFETCHES = constant(6)  # and that it asks for a view ahead
 
 
 @triton.jit
@@ -28,7 +30,7 @@ def _load_range(ranges: tl.tuple, view: tl.tensor, views: tl.tensor) -> tl.tuple
     """The block's first slot in a view, or -1 if it has none; and where each lane's slots end, counted from there."""
     slot_bases, slot_ends = ranges
     entry = tl.program_id(0).to(tl.int64) * views + tl.minimum(view, views - 1)
-    return tl.load(slot_bases + entry), tl.load(slot_ends + entry * LANES + tl.arange(0, LANES))
+    return tl.load(slot_bases + entry, view < views, -1), tl.load(slot_ends + entry * LANES + tl.arange(0, LANES))
 
 
 @triton.jit
@@ -53,32 +55,42 @@ def _written(words: tl.tuple, first: tl.tensor, count: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _gather(sources: tl.tuple, first: tl.tensor, count: tl.tensor, words: tl.tuple) -> tl.tuple:
+def _first_slot(slots: tl.tensor, first: tl.tensor, written: tl.tensor) -> tl.tensor:
+    return slots + (first + lowest_bit(written)).to(tl.int64) * SLOT
+
+
+@triton.jit
+def _prefetch_slots(slots: tl.tensor, first: tl.tensor, written: tl.tensor) -> None:
+    for _ in tl.static_range(PREFETCHES):
+        prefetch(_first_slot(slots, first, written), written != 0)
+        written &= written - 1
+
+
+@triton.jit
+def _gather(slots: tl.tensor, marks: tl.tensor, first: tl.tensor, count: tl.tensor, written: tl.tensor) -> tl.tuple:
     """The ten sums over each Gaussian's tiles in one view, and whether it has any."""
-    slots, slot_tails, marks = sources
     sums, seen = zeros(10), tl.zeros((LANES,), tl.int32)
     for _ in range(0, tl.max(count), WORD):
-        written = _written(words, first, count)
         seen |= written
         words = _load_marks(marks, first + WORD, count - WORD)
         while any_lane(written != 0):
             loaded = ()
             for _turn in tl.static_range(GATHERS):
-                slot, real = (first + lowest_bit(written)).to(tl.int64), written != 0
-                head = load_row(slots + slot * SLOT, 4, real) + load_row(slots + slot * SLOT + 4, 4, real)
-                loaded += (head + load_row(slot_tails + slot * SLOT_TAIL, 2, real),)
+                slot, real = _first_slot(slots, first, written), written != 0
+                loaded += (load_row(slot, 4, real) + load_row(slot + 4, 4, real) + load_row(slot + 8, 2, real),)
                 written &= written - 1
             for turn in tl.static_range(GATHERS):
                 sums = add_each(sums, loaded[turn])
         first, count = first + WORD, count - WORD
+        written = _written(words, first, count)
     return sums, seen != 0
 
 
 @triton.jit
 def _clear_marks(marks: tl.tensor, first: tl.tensor, count: tl.tensor) -> None:
-    word, end = tl.min(first) // WORD, tl.cdiv(tl.max(first + count), WORD)
-    while word < end:
-        tl.store(marks + word + tl.arange(0, LANES), 0, word + tl.arange(0, LANES) < end)
+    word, end = from_lane(first, 0) // WORD + tl.arange(0, LANES), from_lane(first + count, LANES - 1)
+    while any_lane(word * WORD < end):
+        tl.store(marks + word, 0, word * WORD < end)
         word += LANES
 
 
@@ -98,27 +110,31 @@ def gather_gradients(
     mean, axes, opacity, sh = gaussians
     d_mean, d_log_scales, d_power = zeros(3), zeros(3), tl.zeros((LANES,), tl.float32)
     d_red, d_green, d_blue = zeros(SH_COEFFICIENTS), zeros(SH_COEFFICIENTS), zeros(SH_COEFFICIENTS)
-    marks, later_range = sources[2], _load_range(ranges, 1, views)
-    prefetch(ranges[1] + (tl.program_id(0).to(tl.int64) * views + tl.minimum(tl.arange(0, LANES), views - 1)) * LANES)
-    next_slots = _own_slots(*_load_range(ranges, 0, views))
-    next_words = _load_marks(marks, *next_slots)
+    slots, marks = sources
+    prefetch(
+        ranges[1] + (tl.program_id(0).to(tl.int64) * views + tl.arange(0, LANES)) * LANES, tl.arange(0, LANES) < views
+    )
+    first, count = _own_slots(*_load_range(ranges, 0, views))
+    next_range = _load_range(ranges, 1, views)
+    written = _written(_load_marks(marks, first, count), first, count)
     for view in range(views):
-        first, count = next_slots
-        words, next_slots = next_words, _own_slots(*later_range)
-        next_words, later_range = _load_marks(marks, *next_slots), _load_range(ranges, view + 2, views)
-        if any_lane(count > 0):
-            sums, seen = _gather(sources, first, count, words)
-            if any_lane(seen):
-                _clear_marks(marks, first, count)
-                camera = load_camera(cameras, view)
-                by_shape, by_scales = project_backward(mean, axes, camera, sums[5:], sums[3])
-                by_colour, d_shade, basis = colour_backward(mean, sh, camera, sums)
-                # A culled Gaussian's terms need not be finite.
-                d_mean = _add_where(d_mean, add_each(by_shape, by_colour), seen)
-                d_log_scales = _add_where(d_log_scales, by_scales, seen)
-                d_power += sums[4]
-                d_red, d_green = add_scaled(d_red, basis, d_shade[0]), add_scaled(d_green, basis, d_shade[1])
-                d_blue = add_scaled(d_blue, basis, d_shade[2])
+        next_first, next_count = _own_slots(*next_range)
+        words, next_range = _load_marks(marks, next_first, next_count), _load_range(ranges, view + 2, views)
+        sums, seen = _gather(slots, marks, first, count, written)
+        written = _written(words, next_first, next_count)
+        _prefetch_slots(slots, next_first, written)
+        if any_lane(seen):
+            _clear_marks(marks, first, count)
+            camera = load_camera(cameras, view)
+            by_shape, by_scales = project_backward(mean, axes, camera, sums[5:], sums[3])
+            by_colour, d_shade, basis = colour_backward(mean, sh, camera, sums)
+            # A culled Gaussian's terms need not be finite.
+            d_mean = _add_where(d_mean, add_each(by_shape, by_colour), seen)
+            d_log_scales = _add_where(d_log_scales, by_scales, seen)
+            d_power += sums[4]
+            d_red, d_green = add_scaled(d_red, basis, d_shade[0]), add_scaled(d_green, basis, d_shade[1])
+            d_blue = add_scaled(d_blue, basis, d_shade[2])
+        first, count = next_first, next_count
     return d_mean + d_log_scales + (logit_backward(opacity, d_power),) + d_red + d_green + d_blue
 
 
