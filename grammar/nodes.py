@@ -251,3 +251,8 @@ class File:
     declarations: tuple[Declaration, ...]
     amendments: tuple[Amendment, ...]
     prose: tuple[Prose, ...] = field(default=(), compare=False)  # `##` lines; each belongs to what follows it
+
+    def up_to(self, end: int) -> File:
+        """The tree of the text as it stood before later blocks were appended."""
+        parts = (self.declarations, self.amendments, self.prose)
+        return File(*(tuple(each for each in part if each.span.end <= end) for part in parts))  # type: ignore[arg-type]

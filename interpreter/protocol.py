@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from caju_dsl.grammar import MAX_CHARACTERS, ParseError, later_errors, parse
+from caju_dsl.grammar.nodes import File
 
 from .check import check_plan
 from .diagnostics import CheckError, Diagnostic, Findings, did_you_mean, listed
@@ -54,10 +55,11 @@ def analyse(
     *,
     prove: bool = True,
     stored: Mapping[str, bytes] | None = None,
+    tree: File | None = None,
 ) -> tuple[Plan | None, Findings]:
     """`prove=False` is for a text that was proven when it was locked. `stored` stands in for the user's Python."""
     try:
-        tree = parse(text)
+        tree = tree or parse(text)
     except ParseError as first:
         errors = later_errors(text, first)
         return None, findings(path, text, (Diagnostic("syntax", e.span, e.message, e.fix) for e in errors))
@@ -82,8 +84,9 @@ def compile_plan(
     *,
     prove: bool = True,
     stored: Mapping[str, bytes] | None = None,
+    tree: File | None = None,
 ) -> Plan:
-    plan, found = analyse(path, text, overrides, prove=prove, stored=stored)
+    plan, found = analyse(path, text, overrides, prove=prove, stored=stored, tree=tree)
     if plan is None or not found.ok:
         raise CheckError(found)
     return plan

@@ -38,7 +38,7 @@ class Bootstrap:
         _check_level(self.level)
 
 
-def resamples(n: int, plan: Bootstrap, strata: ArrayLike | None = None) -> Iterator[NDArray[np.intp]]:
+def resamples(n: int, plan: Bootstrap, strata: ArrayLike | None = None) -> Iterator[NDArray[np.int32]]:
     """The resamples as unit indices, in chunks of shape (rows, n).
 
     Stacked, they are `default_rng(seed).integers(n, size=(draws, n))`. With strata, that one call has an upper bound
@@ -50,11 +50,11 @@ def resamples(n: int, plan: Bootstrap, strata: ArrayLike | None = None) -> Itera
     rows = min(max(CHUNK_INDICES // n, FEWEST_DRAWS), MOST_DRAWS)
     shapes = ((min(rows, plan.draws - done), n) for done in range(0, plan.draws, rows))
     if strata is None:
-        return (generator.integers(n, size=shape) for shape in shapes)
+        return (generator.integers(n, size=shape, dtype=np.int32) for shape in shapes)  # the draws of int64
     if np.shape(strata) != (n,):
         raise InputError(f"bootstrap: needs one stratum for each of {n} units, not shape {np.shape(strata)}")
     _, stratum, sizes = np.unique(strata, return_inverse=True, return_counts=True)
-    members = np.argsort(stratum, kind="stable")
+    members = np.argsort(stratum, kind="stable").astype(np.int32)
     first, size = (np.cumsum(sizes) - sizes)[stratum], sizes[stratum]
     return (members.take(generator.integers(first, first + size, size=shape)) for shape in shapes)
 
@@ -81,14 +81,14 @@ def interval(replicates: ArrayLike, level: float) -> tuple[float, float]:
     """The central percentile interval, interpolated linearly. Rounding noise does not lift an end off zero."""
     _check_level(level)
     tail = (1 - level) / 2
-    values = _replicates(replicates)
-    ends = np.quantile(values, [tail, 1 - tail])
+    values = np.sort(_replicates(replicates))
+    ends = np.interp(np.array([tail, 1 - tail]) * (len(values) - 1), np.arange(len(values)), values)
     low, high = np.where(np.abs(ends) <= _noise(values), 0.0, ends)
     return float(low), float(high)
 
 
 def _noise(replicates: NDArray[np.float64]) -> float:
-    return ROUNDING * float(np.median(np.abs(replicates)))
+    return ROUNDING * float(np.abs(replicates).mean())
 
 
 def p_above(replicates: ArrayLike, margin: float) -> float:
@@ -131,7 +131,7 @@ def describe(x: ArrayLike) -> dict[str, float | int | None]:
     }
 
 
-def _sums(table: NDArray[np.float64], chunk: NDArray[np.intp]) -> NDArray[np.float64]:
+def _sums(table: NDArray[np.float64], chunk: NDArray[np.int32]) -> NDArray[np.float64]:
     """The sums as (draws, k), from the values as (n, k)."""
     totals = np.zeros((len(chunk), table.shape[1]))
     rows = max(1, CACHED_SUMS // table.shape[1])

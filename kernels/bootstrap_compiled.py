@@ -15,7 +15,7 @@ BLOCK_UNITS = 32  # their counts stay in the first-level cache
 MOST_WORKERS = 4  # drawing is serial, and each waiting chunk holds memory
 
 Floats: TypeAlias = NDArray[np.float64]
-Chunk: TypeAlias = NDArray[np.intp]
+Chunk: TypeAlias = NDArray[np.int32]
 
 
 def sums_by_slot(rows: Floats, chunks: Iterator[Chunk], draws: int) -> Floats:

@@ -82,7 +82,7 @@ def of_function(node: Node, args: Sequence[Table], block: Block, apply: Apply) -
     else:
         index, results = Index.of(block), []
         for draw in (draw for chunk in bootstrap.resamples(size, _plan(node), strata) for draw in chunk):
-            within = index.block(draw)
+            within = index.block(draw.astype(np.int64))
             drawn = {
                 each: table.take(within.cells[table.axis])
                 for each, table in given.items()

@@ -17,13 +17,10 @@ from .prefix import first_break, has_blocks
 OTHER_PLAN = "changed the plan that this text compiles to (another release of caju-dsl)"
 
 
-def recorded_plan(
-    study: Study, record: Record, history: History | None = None, location: Json | None = None, *, prove: bool = False
-) -> Plan:
+def recorded_plan(study: Study, record: Record) -> Plan:
     """From the record alone: its text, and its copy of the user's Python."""
-    history = history or record.history
-    overrides = study.overrides(history, location)
-    return compile_plan(study.file, history.text, overrides, prove=prove, stored=record.sources(history))
+    history = record.history
+    return compile_plan(study.file, history.text, study.overrides(history), prove=False, stored=record.sources())
 
 
 def recorded_progress(study: Study, record: Record) -> Progress:

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import cached_property
 
+from caju_dsl.grammar.nodes import File
+
 from .. import hashing
 from ..errors import CajuError
 from ..plan.model import Plan
+from ..protocol import compile_plan
 from ..record import files, ledger
 from ..record.files import Json
 from ..record.record import INTEGRITY, REPORT, RESULTS, Record, require_locked
@@ -74,7 +77,7 @@ class _Verifier:
         with self.data.catching():
             self._check_data(plan)
         with self.protocol.catching():
-            self._walk()
+            self._walk(plan.tree)
         found.status = Progress(plan, self.record.history).status()
         return found
 
@@ -127,19 +130,19 @@ class _Verifier:
             self.data.fail(f"the locked cohort `{name}` is not what its declaration gives on this data")
         return locked == dealt
 
-    def _walk(self) -> None:
+    def _walk(self, whole: File) -> None:
         events = self.record.history.events
         published = next((event for event in reversed(events) if event["event"] == "publish"), None)
         with ExitStack() as stack:
-            epoch = stack.enter_context(_Epoch(self))
+            epoch = stack.enter_context(_Epoch(self, whole))
             for event in events:
                 self.listener("replay the ledger", event["seq"], len(events))
                 if event["event"] in WORK:
                     epoch.check(event)
                 elif event["event"] == "amend":
                     self._check_amendments(event)
-                    epoch.close()
-                    epoch = stack.enter_context(_Epoch(self))
+                    stack.close()
+                    epoch = stack.enter_context(_Epoch(self, whole))
                 self.history.add(event)
                 if event is published:
                     self._check_derived(epoch.progress, event)
@@ -184,14 +187,16 @@ class _Verifier:
 class _Epoch(ExitStack):
     """The events from the lock or an amendment to the next amendment. Its plan is made only if it is needed."""
 
-    def __init__(self, verifier: _Verifier) -> None:
+    def __init__(self, verifier: _Verifier, whole: File) -> None:
         super().__init__()
-        self.verifier = verifier
+        self.verifier, self.whole = verifier, whole
 
     @cached_property
     def progress(self) -> Progress:
         own, history = self.verifier, self.verifier.history
-        plan = recorded_plan(own.study, own.record, history, own.location, prove=True)
+        overrides, stored = own.study.overrides(history, own.location), own.record.sources(history)
+        tree = self.whole.up_to(len(history.text))
+        plan = compile_plan(own.study.file, history.text, overrides, stored=stored, tree=tree)
         purposes = {name: cohort["purpose"] for name, cohort in history.binding["cohorts"].items()}
         if (plan.digest, {name: each.purpose for name, each in plan.cohorts.items()}) != (
             history.binding["plan"],
