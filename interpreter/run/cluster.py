@@ -34,7 +34,7 @@ def on_ray(address: str | None, workers: int | None) -> Callable[[Kernels, str],
     if workers is not None and not 1 <= workers <= MAX_WORKERS:
         raise CajuError(f"--workers is {workers}", f"give a number from 1 to {MAX_WORKERS}")
     if find_spec("ray") is None:
-        raise CajuError("--ray and --workers need Ray, which is not installed", "pip install 'caju-dsl[ray]'")
+        raise CajuError("--ray and --workers need Ray, which is not installed", "pip install 'ray>=2.61,<2.62'")
     from . import connection
     from .pool import Pool
 
