@@ -1,4 +1,4 @@
-"""The same TTT on gsplat at its fastest: unpacked, all views and depth in one call, fused Adam, no waiting on the loss."""
+"""The same TTT on gsplat at its fastest: unpacked, all views and depth in one call, fused Adam, and no waiting."""
 
 import numpy as np
 import torch

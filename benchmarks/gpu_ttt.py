@@ -44,11 +44,12 @@ def timed(work):
 def compare(state, frames, tile_sizes):
     state = state.to(DEVICE)
     ours = partial(splat.ttt, state, frames, steps=[STEPS], device=DEVICE)
+    backend(DEVICE).rendering.clear()
     torch.cuda.reset_peak_memory_stats()
-    digest = splat.fingerprint(*ours())
+    (first,) = ours()
     seconds, (fitted,) = timed(ours)
     peak_bytes = torch.cuda.max_memory_allocated()
-    assert splat.fingerprint(fitted) == digest, "two runs gave different bits"
+    assert torch.equal(first.parameters, fitted.parameters), "two runs gave different bits"
 
     peer = partial(_gsplat_peer.ttt, state, frames)
     trials = {size: min(timed(partial(peer, TRIAL_STEPS, size))[0] for _ in range(2)) for size in tile_sizes}
@@ -115,6 +116,5 @@ def rows() -> Iterator[Row]:
         (coarse(fine(small, [97, 131]), footprints=4), small, "7 x 97 x 131, large splats"),
         (fine(large, [480, 600]), large, "7 x 480 x 640"),
     ):
-        for space in (backend(DEVICE).fitting, backend(DEVICE).rendering):
-            space.clear()
+        backend(DEVICE).fitting.clear()
         yield row(f"{len(state):,} Gaussians, {kind}", [compare(state, frames, TILE_SIZES)])

@@ -110,8 +110,8 @@ def planar_depth(frames: Frames) -> Floats:
 
 def objective(frames: Frames, rgb_weight: float = 0.5) -> Objective:
     depth = planar_depth(frames)
-    weights = np.array([1 / max(np.count_nonzero(depth), 1), rgb_weight / frames.rgb.size], np.float32)
-    return Objective(camera_table(frames.cameras), frames.rgb / np.float32(255), depth, weights)
+    weights = np.array([1 / max(int(np.count_nonzero(depth)), 1), rgb_weight / frames.rgb.size], np.float32)
+    return Objective(camera_table(frames.cameras), np.divide(frames.rgb, 255, dtype=np.float32), depth, weights)
 
 
 def schedule(target: Objective, updates: int, lr_scale: float = 1.0, eps: float = 1e-15) -> Schedule:

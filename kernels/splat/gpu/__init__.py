@@ -23,10 +23,8 @@ def _on_device(space: Workspace, state: Gaussians, results: int = 0) -> list[tor
     if not (INTERPRETED or torch.cuda.is_available()):
         raise InputError("device: torch finds no CUDA GPU on this machine; use `--device cpu`")
     try:
-        parts = [
-            torch.as_tensor(part, dtype=torch.float32, device=space.device).contiguous()
-            for part in (state.parameters, state.rotations)
-        ]
+        moved = state.to("cpu" if INTERPRETED else "cuda")
+        parts = [torch.as_tensor(part).float().contiguous() for part in (moved.parameters, moved.rotations)]
         return parts + [torch.empty_like(parts[0]) for _ in range(results)]
     except torch.OutOfMemoryError as error:
         raise space.shortage((1 + results) * state.parameters.nbytes + state.rotations.nbytes) from error

@@ -46,7 +46,7 @@ def _owners(ends: tl.tensor, pairs: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def _tile_and_key(boxes: tl.tuple, owner: tl.tensor, pair: tl.tensor, tiles_across: tl.tensor) -> tl.tuple:
-    box = ()
+    box: tl.tuple = ()
     for part in tl.static_range(len(boxes)):
         box += (from_lane(boxes[part], owner),)
     begin, corner, halves_across, halves_down, depth = box

@@ -47,9 +47,9 @@ def blend(
     trail = trails + tl.multiple_of(2 * start, 8)
     x, y = column * TILE + lane % TILE, row * TILE + lane // TILE
     inside = (lane < PIXELS) & (x < width) & (y < height)
-    channels, light, length = forward(shared, tile, keys + start, count, trail, inside)
+    channels, light, length = forward(shared, tile, keys + start, count, trail, inside, training)
 
-    pixel, pixels = (view.to(tl.int64) * height + y) * width + x, views.to(tl.int64) * height * width
+    pixel, pixels = (view.to(tl.int64) * height + y) * width + x, tl.cast(views, tl.int64) * height * width
     rgb, depth = images + 3 * pixel, images + 3 * pixels + pixel
     if training:
         true_rgb = tl.load(rgb, inside, 0.0), tl.load(rgb + 1, inside, 0.0), tl.load(rgb + 2, inside, 0.0)

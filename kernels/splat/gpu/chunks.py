@@ -16,7 +16,7 @@ from .sort import LAST_WORD, join_key, load_key, sort_run, split_key
 LAST_KEY = constant(2**63 - 1)
 SAMPLE_ROWS = constant(8)
 SAMPLES = SAMPLE_ROWS * LANES
-RUN_TARGET = constant(464)  # keys; this far under RUN, an estimate is seldom too large
+RUN_TARGET = constant(464)  # keys; this far under RUN, an estimate is seldom too large and a second one is smaller
 TOLERANCE = constant(16)  # a limit may fall short of its target by one part in this many
 SELECT_ROWS = constant(8)  # keys that a lane has in flight
 LINE_KEYS = constant(16)  # in a cache line

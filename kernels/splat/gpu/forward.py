@@ -1,7 +1,7 @@
 """Blend a tile front to back.
 
-A warp's lanes lie along a chunk of Gaussians, and it visits the pixels that are still open. A pixel's
-words in PIXEL_AREA are x, y, the light that would pass if the pixel never stopped, and the light that does pass.
+A warp's lanes lie along a chunk of Gaussians, and it visits the pixels that are still open. A pixel's words in
+PIXEL_AREA are x, y, the light that would pass if the pixel never stopped, and the light that does pass.
 """
 
 import triton
@@ -130,7 +130,13 @@ def _pixels_where(condition: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def forward(
-    shared: tl.tensor, tile: tl.tuple, keys: tl.tensor, count: tl.tensor, trail: tl.tensor, inside: tl.tensor
+    shared: tl.tensor,
+    tile: tl.tuple,
+    keys: tl.tensor,
+    count: tl.tensor,
+    trail: tl.tensor,
+    inside: tl.tensor,
+    training: tl.tensor,
 ) -> tl.tuple:
     """In lane p, pixel p's (red, green, blue, depth) and the light that passes; and the length of the trail."""
     lane = tl.arange(0, LANES)
@@ -152,7 +158,8 @@ def forward(
             tl.assume(waiting != 0)  # or the compiler puts off some loads until it has checked
             while waiting != 0:
                 reached, waiting = _blend_pixels(shared, splats, reached, waiting)
-            length += _extend_trail(trail + 2 * length.to(tl.int64), gaussians, reached)
+            if training:
+                length += _extend_trail(trail + 2 * length.to(tl.int64), gaussians, reached)
             tl.debug_barrier()
             is_open = inside & (load_shared(own_words + 2, 1, tl.float32)[0] >= TRANSMITTANCE_MIN)
             quadrants = in_any_lane(tl.where(is_open, own_quadrant, 0))

@@ -27,11 +27,12 @@ from .workspace import Size, Workspace
 LANES, TILE, LIST, WORD = int(layout.LANES), int(layout.TILE), int(layout.LIST), int(layout.WORD)
 POOL, POOLS, STATUS = int(layout.POOL), int(layout.POOLS), int(layout.STATUS)
 GAUSSIANS_MAX = 2 ** (32 - int(layout.QUADRANTS))  # a key has room for no more
-PIXELS_MAX = 2**27  # in a view, so that a block's tiles can be counted with int32
-GRID_BITS = 3  # the number of blocks is rounded up to this many significant bits, so that states share graphs
+SIDE_MAX = 2**14  # pixels, so that a block's tiles can be counted with int32
+GRID_BITS = 4  # the number of blocks is rounded up to this many significant bits, so that states share graphs
+HEADROOM = 1.15  # when the keys or slots must grow
 STEPS_A_GRAPH = 10
 STEPS_A_WAIT = 200
-PATCH = 16  # tiles along the side of a square that is blended together, to share its records and slots in the cache
+PATCH = 4  # tiles along the side of a square that is blended together, to share its records and slots in the cache
 OPTIONS: dict[Any, dict[str, int]] = {
     pack: {"num_warps": 1},
     blend: {"num_warps": 1, "maxnreg": 128},
@@ -43,13 +44,13 @@ OPTIONS: dict[Any, dict[str, int]] = {
 class Job:
     """What rendering and training share. `source` is the state's parameters and rotations on the device."""
 
-    training = False
+    training, updates = False, 0
 
     def __init__(self, space: Workspace, source: list[torch.Tensor], cameras: Floats, height: int, width: int) -> None:
         self.space, self.source, self.count = space, source, source[0].shape[1]
-        if self.count > GAUSSIANS_MAX or height * width > PIXELS_MAX:
+        if self.count > GAUSSIANS_MAX or max(height, width) > SIDE_MAX:
             raise InputError(
-                f"the splat kernels take at most {GAUSSIANS_MAX:,} Gaussians and {PIXELS_MAX:,} pixels a view on a "
+                f"the splat kernels take at most {GAUSSIANS_MAX:,} Gaussians and {SIDE_MAX:,} pixels a side on a "
                 f"GPU; found {self.count:,} Gaussians and {height} x {width} pixels"
             )
         self.shape = len(cameras), height, width
@@ -63,21 +64,30 @@ class Job:
 
     def _reserve(self) -> None:
         views = self.shape[0]
-        self.space.reserve(
-            status=Size(torch.int64, STATUS, mirrored=True),
-            cameras=Size(torch.float32, views, CAMERA_COLUMNS, mirrored=True),
-            images=Size(torch.float32, self.pixels, 5, mirrored=True),
-            lists=Size(torch.int64, self.tiles, LIST, mirrored=self.training),
-            order=Size(torch.int32, self.tiles, mirrored=self.training),
-            tile_losses=Size(torch.float32, self.tiles),
-            state=Size(torch.float32, self.blocks, int(layout.STATE_ROWS) * LANES),
-            records=Size(torch.float32, views * self.blocks, int(layout.RECORD) * LANES),
-            slot_bases=Size(torch.int32, views * self.blocks),
-            slot_ends=Size(torch.int32, views * self.blocks, LANES),
-            shared_stand_in=Size(torch.int32, int(shared.WORDS)),
-            **_schedule_sizes(0),
-            **_pair_sizes(0, 0),
-        )
+        sizes = {
+            "status": Size(torch.int64, STATUS, mirrored=True),
+            "cameras": Size(torch.float32, views, CAMERA_COLUMNS, mirrored=True),
+            "images": Size(torch.float32, self.pixels, 5, mirrored=True),
+            "settings": Size(torch.float32, int(layout.CORRECTIONS) + 2 * self.updates, mirrored=True),
+            "losses": Size(torch.float64, self.updates, mirrored=True),
+            "lists": Size(torch.int64, self.tiles, LIST, mirrored=True),
+            "order": Size(torch.int32, self.tiles, mirrored=True),
+            "tile_losses": Size(torch.float32, self.tiles),
+            "state": Size(torch.float32, self.blocks, int(layout.STATE_ROWS) * LANES),
+            "records": Size(torch.float32, views * self.blocks, int(layout.RECORD) * LANES),
+            "slot_bases": Size(torch.int32, views * self.blocks),
+            "slot_ends": Size(torch.int32, views * self.blocks, LANES),
+            "shared_stand_in": Size(torch.int32, int(shared.WORDS)),
+        }
+        self.space.reserve(sizes | self._pair_sizes(0, 0))
+
+    def _pair_sizes(self, keys: int, slots: int) -> dict[str, Size]:
+        return {
+            "keys": Size(torch.int64, keys),
+            "trails": Size(torch.int32, keys * self.training, 2),
+            "slots": Size(torch.float32, slots, int(layout.SLOT)),
+            "marks": Size(torch.int32, slots // WORD + 2),
+        }
 
     def _launch(self, kernel: Any, programs: int) -> None:
         """A kernel's parameters are filled by name, from the buffers and the sizes."""
@@ -92,7 +102,7 @@ class Job:
 
     @property
     def _pool_size(self) -> int:
-        return self.space.rows("slots") // (POOLS * WORD) * WORD
+        return min(self.space.rows("slots") // WORD, self.space.rows("marks") - 1) // POOLS * WORD
 
     def _plan_and_advance(self) -> None:
         self._launch(plan, triton.cdiv(self.tiles, int(PLAN_TILES)) + 1)
@@ -122,24 +132,8 @@ class Job:
         keys, slots = self._status(layout.KEYS_NEEDED), POOLS * int(self.space.mirrors["status"][POOL::POOL].max())
         if keys <= self._key_capacity and slots <= POOLS * self._pool_size:
             return False
-        self.space.reserve(**_pair_sizes(keys, slots))
+        self.space.reserve(self._pair_sizes(keys, slots), HEADROOM)
         return True
-
-
-def _schedule_sizes(updates: int) -> dict[str, Size]:
-    return {
-        "settings": Size(torch.float32, int(layout.CORRECTIONS) + 2 * updates, mirrored=True),
-        "losses": Size(torch.float64, updates, mirrored=True),
-    }
-
-
-def _pair_sizes(keys: int, slots: int) -> dict[str, Size]:
-    return {
-        "keys": Size(torch.int64, keys),
-        "trails": Size(torch.int32, keys, 2),
-        "slots": Size(torch.float32, slots, int(layout.SLOT)),
-        "marks": Size(torch.int32, slots // WORD + 2),
-    }
 
 
 class Render(Job):
@@ -155,19 +149,17 @@ class Render(Job):
             self.space.wait()
             if not self._grow():
                 break
-        flat, pixels = self.space.mirrors["images"], self.pixels
-        rgb, depth, alpha = flat[: 3 * pixels], flat[3 * pixels : 4 * pixels], flat[4 * pixels : 5 * pixels]
-        return Images(
-            *(plane.reshape(self.shape).copy() for plane in (depth, alpha)), rgb.reshape(*self.shape, 3).copy()
-        )
+        flat = self.space.mirrors["images"][: 5 * self.pixels]
+        rgb, depth, alpha = (part.copy() for part in np.split(flat, [3 * self.pixels, 4 * self.pixels]))
+        return Images(depth.reshape(self.shape), alpha.reshape(self.shape), rgb.reshape(*self.shape, 3))
 
 
 class Fit(Job):
     training = True
 
     def __init__(self, space: Workspace, source: list[torch.Tensor], objective: Objective, schedule: Schedule) -> None:
+        self.updates = len(schedule.corrections)
         super().__init__(space, source, objective.cameras, *objective.depth.shape[1:])
-        space.reserve(**_schedule_sizes(len(schedule.corrections)))
         self._reset_status()
         space.replay((self.shape, self.blocks, "begin"), self._begin)
         space.download("lists", self.tiles * LIST)
@@ -202,7 +194,7 @@ class Fit(Job):
         while True:
             step = self._status(layout.STEP)
             losses = space.mirrors["losses"][:step]
-            if step == stop or not np.isfinite(losses).all():
+            if step >= stop or not np.isfinite(losses).all():
                 return losses.copy()
             if self._grow():
                 space.mirrors["status"][int(layout.OVERFLOW)] = 1

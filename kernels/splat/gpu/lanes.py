@@ -165,7 +165,7 @@ def load_row(address: tl.tensor, WIDTH: tl.constexpr, mask: tl.tensor = None) ->
 @triton.jit
 def store_row(address: tl.tensor, values: tl.tuple, mask: tl.tensor, LEVELS: tl.constexpr) -> None:
     """Up to 2 ** LEVELS adjacent words for each lane. Lanes share out a long row, so that they write whole sectors."""
-    parts = ()
+    parts: tl.tuple = ()
     for index in tl.static_range(1 << LEVELS):
         parts += (values[index % len(values)],)
     for level in tl.static_range(LEVELS - 1, -1, -1):

@@ -42,6 +42,7 @@ RECORD = constant(12)
 # `keys` holds each tile's list. From its high bits down, a key is a depth (32 bits), a Gaussian's index, and a bit for
 # each 2 x 2 quadrant of the tile that the Gaussian's box touches.
 QUADRANTS = constant(4)
+# `trails` has the same layout. Its entries are the Gaussians that reached a pixel, each with a bit for those pixels.
 # `lists` is (tiles, LIST) int64: (end << 32) | cursor, and the start. The padding keeps atomics on separate sectors.
 LIST = constant(4)
 

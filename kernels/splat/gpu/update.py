@@ -21,7 +21,7 @@ from .leaves import adam, colour_backward, logit_backward, project_backward
 from .sort import join_key
 from .state import load_camera
 
-GATHERS = constant(4)  # slots that a lane has in flight
+GATHERS = constant(3)  # slots that a lane has in flight
 PREFETCHES = constant(6)  # and that it asks for a view ahead
 
 
@@ -106,14 +106,13 @@ def _add_where(totals: tl.tuple, terms: tl.tuple, condition: tl.tensor) -> tl.tu
 def gather_gradients(
     gaussians: tl.tuple, cameras: tl.tensor, ranges: tl.tuple, sources: tl.tuple, views: tl.tensor
 ) -> tl.tuple:
-    """One for each row of the parameters. To hide their latency, marks are read one view ahead, and ranges two."""
+    """One for each row of the parameters. To hide their latency, slots and marks are read one view ahead."""
     mean, axes, opacity, sh = gaussians
     d_mean, d_log_scales, d_power = zeros(3), zeros(3), tl.zeros((LANES,), tl.float32)
     d_red, d_green, d_blue = zeros(SH_COEFFICIENTS), zeros(SH_COEFFICIENTS), zeros(SH_COEFFICIENTS)
     slots, marks = sources
-    prefetch(
-        ranges[1] + (tl.program_id(0).to(tl.int64) * views + tl.arange(0, LANES)) * LANES, tl.arange(0, LANES) < views
-    )
+    lane = tl.arange(0, LANES)
+    prefetch(ranges[1] + (tl.program_id(0).to(tl.int64) * views + lane) * LANES, lane < views)
     first, count = _own_slots(*_load_range(ranges, 0, views))
     next_range = _load_range(ranges, 1, views)
     written = _written(_load_marks(marks, first, count), first, count)

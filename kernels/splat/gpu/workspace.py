@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from ...errors import ResourceError
 from .layout import INTERPRETED
 
-HEADROOM = 1.2  # a buffer that must grow takes this much more, if there is room
 ROWS_MAX = 2**31 - 2**24  # the kernels count keys and slots with int32
 GRAPHS_MAX = 256
 
@@ -55,19 +54,19 @@ class Workspace:
                     self.clear()  # an attempt that was cut short leaves marks behind
                     raise
 
-    def reserve(self, **wanted: Size) -> None:
-        """Make each named buffer at least this large. One that grows is zeroed."""
+    def reserve(self, wanted: dict[str, Size], headroom: float = 1) -> None:
+        """Make each named buffer at least this large. One that grows is zeroed, and takes the headroom if it can."""
         short = {name: size for name, size in wanted.items() if self.rows(name) < max(size.rows, 1)}
         if not short:
             return
         self._free(*short)
         added = sum(size.dtype.itemsize * size.rows * size.columns for size in short.values())
         most = max(size.rows for size in short.values())
-        for headroom in (HEADROOM, 1):
-            if most * headroom < ROWS_MAX and self.nbytes + added * headroom <= self.budget:
+        for factor in (headroom, 1):
+            if most * factor < ROWS_MAX and self.nbytes + added * factor <= self.budget:
                 try:
                     for name, size in short.items():
-                        self._allocate(name, size._replace(rows=max(int(size.rows * headroom), 1)))
+                        self._allocate(name, size._replace(rows=max(int(size.rows * factor), 1)))
                     return
                 except torch.OutOfMemoryError:
                     self._free(*short)
