@@ -100,17 +100,20 @@ def _slope_limits(focal: float, centre: float, size: int) -> tuple[float, float]
 def planar_depth(frames: Frames) -> Floats:
     """The frames' ray distances as planar z; 0 where invalid."""
     planar = np.empty(frames.depth.shape, np.float32)
+    ray_lengths: dict[tuple[float, ...], NDArray[np.float64]] = {}  # most views share a lens
     for view, camera in enumerate(frames.cameras):
         (fx, _, cx), (_, fy, cy), _ = camera.intrinsics.tolist()
-        across, down = (np.arange(camera.width) - cx) / fx, (np.arange(camera.height)[:, None] - cy) / fy
-        planar[view] = frames.depth[view] / np.sqrt(across**2 + (down**2 + 1))
-    planar[~(np.isfinite(planar) & (planar > 0))] = 0
+        if (lens := (fx, fy, cx, cy)) not in ray_lengths:
+            across, down = (np.arange(camera.width) - cx) / fx, (np.arange(camera.height)[:, None] - cy) / fy
+            ray_lengths[lens] = np.sqrt(across**2 + (down**2 + 1))
+        np.divide(frames.depth[view], ray_lengths[lens], out=planar[view])
+    planar[~((planar > 0) & (planar < np.inf))] = 0
     return planar
 
 
 def objective(frames: Frames, rgb_weight: float = 0.5) -> Objective:
     depth = planar_depth(frames)
-    weights = np.array([1 / max(int(np.count_nonzero(depth)), 1), rgb_weight / frames.rgb.size], np.float32)
+    weights = np.array([1 / max(int(np.count_nonzero(depth > 0)), 1), rgb_weight / frames.rgb.size], np.float32)
     return Objective(camera_table(frames.cameras), np.divide(frames.rgb, 255, dtype=np.float32), depth, weights)
 
 

@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 
 from .binning import project_and_bin
-from .lanes import load_each
 from .layout import BLENDED, COUNT, LANES, ROTATION, ROWS, STEP
+from .memory import load_floats
 from .state import block_address, to_gaussians
 from .update import descend, gather_gradients
 
@@ -37,7 +37,7 @@ def advance(
         return
     block, ranges = block_address(state), (slot_bases, slot_ends)
     own = block + tl.arange(0, LANES)
-    parameters, rotation = load_each(own, ROWS, LANES), load_each(own + ROTATION * LANES, 4, LANES)
+    parameters, rotation = load_floats(own, ROWS, 1, LANES), load_floats(own + ROTATION * LANES, 4, 1, LANES)
     if blended != 0:
         sources = slots, marks
         gradients = gather_gradients(to_gaussians(parameters, rotation), cameras, ranges, sources, views)

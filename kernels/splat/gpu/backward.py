@@ -8,10 +8,11 @@ by its alpha is then light * (worth - behind). A pixel's words in PIXEL_AREA are
 import triton
 import triton.language as tl
 
-from .lanes import add_scaled, from_above, from_lane, in_any_lane, load_row, lowest_bit, reciprocal, store_row, zeros
+from .lanes import add_scaled, from_above, from_lane, in_any_lane, lowest_bit, reciprocal, zeros
 from .layout import CHUNK, HELD, LANES, PIXELS, SLOT, WORD, constant
 from .leaves import ALPHA_MAX
-from .shared import GRADIENT_AREA, PIXEL_AREA, ROW, ROW_AREA, load_shared, store_shared
+from .memory import load_row, store_row
+from .shared import GRADIENT_AREA, PIXEL_AREA, ROW, ROW_AREA
 from .splats import load_splat, uncapped_alpha
 
 SLOT_WORD = constant(10)  # in a row, the slot's number follows the ten sums; it is -1 past the trail's end
@@ -24,7 +25,9 @@ def _load_entries(trail: tl.tensor, length: tl.tensor, begin: tl.tensor) -> tl.t
     position = begin + tl.arange(0, LANES) * HELD
     entries = ()
     for held in tl.static_range(0, HELD, 2):
-        entries += load_row(trail + 2 * (position + held).to(tl.int64), 4, (position >= 0) & (position < length))
+        entries += load_row(
+            trail + 2 * (position + held).to(tl.int64), 4, tl.int32, (position >= 0) & (position < length)
+        )
     return entries
 
 
@@ -32,8 +35,8 @@ def _load_entries(trail: tl.tensor, length: tl.tensor, begin: tl.tensor) -> tl.t
 def _unblend_pixel(shared: tl.tensor, splats: tl.tuple, sums: tl.tuple, bit: tl.tensor) -> tl.tuple:
     """Add the pixel with this bit to a chunk's sums, and move its words from the chunk's back to its front."""
     lane, pixel = tl.arange(0, LANES), lowest_bit(bit)
-    x, y, behind, light = load_shared(shared + PIXEL_AREA + 4 * pixel, 4, tl.float32)
-    d_channels = load_shared(shared + GRADIENT_AREA + 4 * pixel, 4, tl.float32)
+    x, y, behind, light = load_row(shared + PIXEL_AREA + 4 * pixel, 4, tl.float32)
+    d_channels = load_row(shared + GRADIENT_AREA + 4 * pixel, 4, tl.float32)
     terms, through, own = (), tl.full((LANES,), 1.0, tl.float32), tl.zeros((LANES,), tl.float32)
     for held in tl.static_range(HELD - 1, -1, -1):
         shape, channels, reached = splats[held]
@@ -49,7 +52,7 @@ def _unblend_pixel(shared: tl.tensor, splats: tl.tuple, sums: tl.tuple, bit: tl.
         through = tl.where(followed, through * from_above(through, 1 << level), through)
     light, in_front = light * reciprocal(through), own + through * behind
     behind = tl.where(lane < LANES - 1, from_above(in_front, 1), behind)
-    store_shared(shared + PIXEL_AREA + 4 * pixel + 2, (in_front, light), lane == 0)
+    store_row(shared + PIXEL_AREA + 4 * pixel + 2, (in_front, light), lane == 0)
     added = ()
     for held in tl.static_range(HELD):
         alpha, excess, through = terms[held]
@@ -78,7 +81,7 @@ def _load_chunk(shared: tl.tensor, tile: tl.tuple, entries: tl.tuple, size: tl.t
         waiting += ((dx, dy, tl.where(real, slot, -1), 0 * lane),)
     tl.debug_barrier()
     for held in tl.static_range(HELD):
-        store_shared(_own_row(shared, held) + SLOT_WORD - 2, waiting[held])
+        store_row(_own_row(shared, held) + SLOT_WORD - 2, waiting[held])
     return splats
 
 
@@ -88,12 +91,12 @@ def _store_sums(shared: tl.tensor, sums: tl.tuple, slots: tl.tensor, marks: tl.t
     lane = tl.arange(0, LANES)
     for held in tl.static_range(HELD):
         row = _own_row(shared, held)
-        dx, dy, slot, _ = load_shared(row + SLOT_WORD - 2, 4, tl.float32)
+        dx, dy, slot, _ = load_row(row + SLOT_WORD - 2, 4, tl.float32)
         total, x, y, x_x, x_y, y_y = sums[held][0]
         moved_x, moved_y = x + dx * total, y + dy * total
-        store_shared(row, sums[held][1])
-        store_shared(row + 4, (total, moved_x, moved_y, x_x + dx * (x + moved_x)))
-        store_shared(row + 8, (x_y + dx * y + dy * moved_x, y_y + dy * (y + moved_y)))
+        store_row(row, sums[held][1])
+        store_row(row + 4, (total, moved_x, moved_y, x_x + dx * (x + moved_x)))
+        store_row(row + 8, (x_y + dx * y + dy * moved_x, y_y + dy * (y + moved_y)))
         slot = slot.to(tl.int32, bitcast=True)
         tl.atomic_or(marks + slot.to(tl.uint32) // WORD, 1 << (slot & (WORD - 1)), slot >= 0, sem="relaxed")
     tl.debug_barrier()
@@ -102,10 +105,10 @@ def _store_sums(shared: tl.tensor, sums: tl.tuple, slots: tl.tensor, marks: tl.t
         turns = ()
         for turn in tl.static_range(first, first + LANES, LANES // SLOT_LANES):
             row = shared + ROW_AREA + ROW * (turn + lane // SLOT_LANES)
-            turns += (load_shared(row + SLOT_WORD, 1, tl.int32) + load_shared(row + part, 4, tl.float32),)
+            turns += (load_row(row + SLOT_WORD, 1, tl.int32) + load_row(row + part, 4, tl.float32),)
         for turn in tl.static_range(SLOT_LANES):
             slot = turns[turn][0]
-            store_row(slots + slot.to(tl.int64) * SLOT + part, turns[turn][1:], slot >= 0, 2)
+            store_row(slots + slot.to(tl.int64) * SLOT + part, turns[turn][1:], slot >= 0)
 
 
 @triton.jit
@@ -121,8 +124,8 @@ def backward(
     """Lane p gives pixel p's gradients by (red, green, blue, depth)."""
     lane = tl.arange(0, LANES)
     tl.debug_barrier()
-    store_shared(shared + GRADIENT_AREA + 4 * lane, d_channels, lane < PIXELS)
-    store_shared(shared + PIXEL_AREA + 4 * lane + 2, zeros(1), lane < PIXELS)
+    store_row(shared + GRADIENT_AREA + 4 * lane, d_channels, lane < PIXELS)
+    store_row(shared + PIXEL_AREA + 4 * lane + 2, zeros(1), lane < PIXELS)
     begin = (tl.cdiv(length, CHUNK) - 1) * CHUNK
     entries = _load_entries(trail, length, begin)
     while begin >= 0:

@@ -6,7 +6,8 @@ import triton.language as tl
 from .lanes import add_each, any_lane, equal_lanes, from_lane, zeros
 from .layout import LANES, LIST, OVERFLOW, POOL, POOLS, QUADRANTS, RECORD, TILE, WORD, constant
 from .leaves import colour, project
-from .sort import join_key, split_key
+from .memory import store_row
+from .sort import split_key
 from .splats import store_record
 from .state import load_camera
 
@@ -54,7 +55,7 @@ def _tile_and_key(boxes: tl.tuple, owner: tl.tensor, pair: tl.tensor, tiles_acro
     row = ((pair - begin).to(tl.uint32) // width.to(tl.uint32)).to(tl.int32)
     column = pair - begin - row * width
     quadrants = _halves_touched(halves_across, column, 2) * _halves_touched(halves_down, row, 4)
-    key = join_key(((tl.program_id(0) * LANES + owner) << QUADRANTS) + quadrants, depth)
+    key = ((tl.program_id(0) * LANES + owner) << QUADRANTS) + quadrants, depth
     return corner + row * tiles_across + column, key
 
 
@@ -83,7 +84,7 @@ def _append(keys: tl.tensor, lists: tl.tensor, boxes: tl.tuple, ends: tl.tensor,
             leader, rank, _ = groups[turn]
             position = (from_lane(answers[turn][0], leader) + rank).to(tl.uint32, bitcast=True)
             fits = position < from_lane(answers[turn][1], leader).to(tl.uint32, bitcast=True)
-            tl.store(keys + position.to(tl.int64), entries[turn][1], (pairs[turn] < total) & fits)
+            store_row(keys + position.to(tl.int64), entries[turn][1], (pairs[turn] < total) & fits)
             refused |= (pairs[turn] < total) & ~fits
     return refused
 
@@ -119,7 +120,7 @@ def project_and_bin(
             base = pool * pool_size + from_lane(taken.to(tl.int32), 0)
             record = records + ((tl.num_programs(0).to(tl.int64) * view + tl.program_id(0)) * LANES + lane) * RECORD
             slots = base + ends - pairs - top * across - left, across
-            store_record(record, (u, v, z, conic, half_height, opacity), rgb, slots, lane >= 0)
+            store_record(record, (u, v, z, conic, half_height, opacity), rgb, slots)
             tl.store(slot_ends + entry * LANES + lane, ends)
         tl.store(slot_bases + entry + 0 * lane, base, lane == 0)
     if any_lane(refused):

@@ -8,9 +8,10 @@ but chunks do not.
 import triton
 import triton.language as tl
 
-from .lanes import count_lanes, in_any_lane, prefetch
+from .lanes import count_lanes, in_any_lane
 from .layout import CHUNK, HELD, LANES, QUADRANTS, constant
-from .shared import CHUNK_AREA, RUN, RUN_AREA, load_shared, store_shared
+from .memory import load_row, prefetch, store_row
+from .shared import CHUNK_AREA, RUN, RUN_AREA
 from .sort import LAST_WORD, join_key, load_key, sort_run, split_key
 
 LAST_KEY = constant(2**63 - 1)
@@ -35,7 +36,7 @@ def _sample_list(keys: tl.tensor, count: tl.tensor, after: tl.tensor, quadrants:
     samples = ()
     for row in tl.static_range(SAMPLE_ROWS):
         share = (row * LANES + tl.arange(0, LANES)).to(tl.uint32) * (2**32 // SAMPLES)
-        key = tl.load(keys + tl.umulhi(share, count.to(tl.uint32)), count > RUN + 0 * share, 0)
+        key = join_key(*load_row(keys + tl.umulhi(share, count.to(tl.uint32)), 2, tl.int32, count > RUN + 0 * share))
         samples += (tl.where(_is_wanted(key, after, quadrants), key, LAST_KEY),)
     return samples
 
@@ -81,7 +82,7 @@ def _load_keys(keys: tl.tensor, count: tl.tensor, begin: tl.tensor) -> tl.tuple:
     first = begin + tl.arange(0, LANES)
     loaded = ()
     for row in tl.static_range(SELECT_ROWS):
-        loaded += (tl.load(keys + first + row * LANES, row * LANES < count - first, 0),)
+        loaded += (join_key(*load_row(keys + first + row * LANES, 2, tl.int32, row * LANES < count - first)),)
     return loaded
 
 
@@ -107,7 +108,7 @@ def _select(
         for row in tl.static_range(SELECT_ROWS):
             chosen = _is_wanted(loaded[row], after, quadrants) & (loaded[row] <= limit)
             before, total = count_lanes(chosen)
-            store_shared(shared + RUN_AREA + 2 * ((size + before) & (RUN - 1)), split_key(loaded[row]), chosen)
+            store_row(shared + RUN_AREA + 2 * ((size + before) & (RUN - 1)), split_key(loaded[row]), chosen)
             size += total
     tl.debug_barrier()
     return tl.max(size)
@@ -151,17 +152,17 @@ def next_chunk(
             read = tl.zeros((), tl.int32)
         filled, passed, lows = taken + 0 * lane, 0 * lane, ()
         for row in tl.static_range(TAKE_ROWS):
-            lows += load_shared(shared + RUN_AREA + read + lane + row * LANES, 1, tl.int32)
+            lows += load_row(shared + RUN_AREA + read + lane + row * LANES, 1, tl.int32)
         for row in tl.static_range(TAKE_ROWS):
             wanted = (row * LANES < size - read - lane) & (lows[row] & quadrants != 0)
             before, total = count_lanes(wanted)
             fits = filled + before < CHUNK
-            store_shared(shared + CHUNK_AREA + filled + before, (lows[row],), wanted & fits)
+            store_row(shared + CHUNK_AREA + filled + before, (lows[row],), wanted & fits)
             filled, passed = filled + total, passed + fits.to(tl.int32)
         taken, read = tl.minimum(tl.max(filled), CHUNK), read + tl.sum(passed)
     tl.debug_barrier()
-    own = load_shared(shared + CHUNK_AREA + lane * HELD, HELD, tl.int32)
-    stand_in = load_shared(shared + CHUNK_AREA, 1, tl.int32)[0]
+    own = load_row(shared + CHUNK_AREA + lane * HELD, HELD, tl.int32)
+    stand_in = load_row(shared + CHUNK_AREA, 1, tl.int32)[0]
     gaussians, touched = (), 0 * lane
     for held in tl.static_range(HELD):
         low = tl.where(held < taken - lane * HELD, own[held], stand_in)

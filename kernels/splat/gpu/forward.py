@@ -8,10 +8,11 @@ import triton
 import triton.language as tl
 
 from .chunks import first_cursor, next_chunk
-from .lanes import add_scaled, from_below, from_partner, in_any_lane, lowest_bit, store_row, times_below, zeros
+from .lanes import add_scaled, from_below, from_partner, in_any_lane, lowest_bit, times_below, zeros
 from .layout import HELD, LANES, PIXELS, TILE, constant
 from .leaves import ALPHA_MAX, ALPHA_MIN, TRANSMITTANCE_MIN
-from .shared import CHANNEL_AREA, CHANNEL_STRIDE, PIXEL_AREA, load_shared, store_shared
+from .memory import load_row, store_row
+from .shared import CHANNEL_AREA, CHANNEL_STRIDE, PIXEL_AREA
 from .splats import load_splat, place, uncapped_alpha
 
 VISITS = constant(2)  # pixels in flight, to hide the latency of their shuffles
@@ -79,9 +80,9 @@ def _blend_pixels(shared: tl.tensor, splats: tl.tuple, reached: tl.tuple, waitin
         waiting &= ~bit
         words = shared + PIXEL_AREA + 4 * lowest_bit(bit)
         partial_sums = shared + CHANNEL_AREA + CHANNEL_STRIDE * lowest_bit(bit) + lane
-        x, y, light, left = load_shared(words, 4, tl.float32)
+        x, y, light, left = load_row(words, 4, tl.float32)
         alphas, through = _alphas(splats, x, y)
-        visits += ((bit, words, partial_sums, load_shared(partial_sums, 1, tl.float32)[0], alphas, light, left),)
+        visits += ((bit, words, partial_sums, load_row(partial_sums, 1, tl.float32)[0], alphas, light, left),)
         throughs += (through,)
     shares, halves, lights = _products_before(throughs), (), ()
     for visit in tl.static_range(VISITS):
@@ -93,8 +94,8 @@ def _blend_pixels(shared: tl.tensor, splats: tl.tuple, reached: tl.tuple, waitin
     for visit in tl.static_range(VISITS):
         gained += (_fold(halves[visit][0], halves[visit][1], 8),)
     for visit in tl.static_range(VISITS):
-        store_shared(visits[visit][1] + 2, lights[visit], lane == LANES - 1)
-        store_shared(visits[visit][2], (visits[visit][3] + gained[visit],))
+        store_row(visits[visit][1] + 2, lights[visit], lane == LANES - 1)
+        store_row(visits[visit][2], (visits[visit][3] + gained[visit],))
     return reached, waiting
 
 
@@ -104,8 +105,8 @@ def _own_channels(shared: tl.tensor) -> tl.tuple:
     partial_sums = shared + CHANNEL_AREA + CHANNEL_STRIDE * (tl.arange(0, LANES) % PIXELS)
     channels = ()
     for channel in tl.static_range(4):
-        a, b, c, d = load_shared(partial_sums + 8 * channel, 4, tl.float32)
-        e, f, g, h = load_shared(partial_sums + 8 * channel + 4, 4, tl.float32)
+        a, b, c, d = load_row(partial_sums + 8 * channel, 4, tl.float32)
+        e, f, g, h = load_row(partial_sums + 8 * channel + 4, 4, tl.float32)
         channels += (((a + b) + (c + d)) + ((e + f) + (g + h)),)
     return channels
 
@@ -118,7 +119,7 @@ def _extend_trail(trail: tl.tensor, gaussians: tl.tuple, reached: tl.tuple) -> t
         own += (reached[held] != 0).to(tl.int32)
     position = tl.cumsum(own, 0) - own
     for held in tl.static_range(HELD):
-        store_row(trail + 2 * position, (gaussians[held].to(tl.int32), reached[held]), reached[held] != 0, 1)
+        store_row(trail + 2 * position, (gaussians[held].to(tl.int32), reached[held]), reached[held] != 0)
         position += (reached[held] != 0).to(tl.int32)
     return tl.sum(own)
 
@@ -141,9 +142,9 @@ def forward(
     """In lane p, pixel p's (red, green, blue, depth) and the light that passes; and the length of the trail."""
     lane = tl.arange(0, LANES)
     own_words, full = shared + PIXEL_AREA + 4 * tl.minimum(lane, PIXELS), tl.where(lane < PIXELS, 1.0, 0.0)
-    store_shared(own_words, place(lane) + (full, full), lane <= PIXELS)
+    store_row(own_words, place(lane) + (full, full), lane <= PIXELS)
     for pixel in tl.static_range(PIXELS):
-        store_shared(shared + CHANNEL_AREA + CHANNEL_STRIDE * pixel + lane, zeros(1))
+        store_row(shared + CHANNEL_AREA + CHANNEL_STRIDE * pixel + lane, zeros(1))
     own_quadrant = 1 << (lane % TILE // 2 + lane % PIXELS // (2 * TILE) * 2)
     is_open, cursor, length = inside, first_cursor(count), tl.zeros((), tl.int32)
     quadrants = in_any_lane(tl.where(is_open, own_quadrant, 0))
@@ -161,6 +162,6 @@ def forward(
             if training:
                 length += _extend_trail(trail + 2 * length.to(tl.int64), gaussians, reached)
             tl.debug_barrier()
-            is_open = inside & (load_shared(own_words + 2, 1, tl.float32)[0] >= TRANSMITTANCE_MIN)
+            is_open = inside & (load_row(own_words + 2, 1, tl.float32)[0] >= TRANSMITTANCE_MIN)
             quadrants = in_any_lane(tl.where(is_open, own_quadrant, 0))
-    return _own_channels(shared), load_shared(own_words + 3, 1, tl.float32)[0], length
+    return _own_channels(shared), load_row(own_words + 3, 1, tl.float32)[0], length

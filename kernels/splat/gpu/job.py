@@ -94,7 +94,8 @@ class Job:
         views, height, width = self.shape
         known = {"views": views, "height": height, "width": width, "tiles": self.tiles, "training": int(self.training)}
         known |= {"capacity": self.blocks * LANES, "key_capacity": self._key_capacity, "pool_size": self._pool_size}
-        kernel[(programs,)](*((known | self.space.buffers)[name] for name in kernel.arg_names), **OPTIONS[kernel])
+        arguments = ((known | self.space.buffers)[name] for name in kernel.arg_names)
+        kernel[(programs,)](*arguments, enable_fp_fusion=True, **OPTIONS[kernel])
 
     @property
     def _key_capacity(self) -> int:

@@ -134,59 +134,6 @@ def reciprocal(value: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def prefetch(address: tl.tensor, mask: tl.tensor) -> None:
-    """Start bringing each lane's memory into the L2 cache."""
-    if not INTERPRETED:
-        tl.inline_asm_elementwise(
-            "{ .reg .pred p; setp.ne.b32 p, $2, 0; @p prefetch.global.L2 [$1]; }",
-            "=r,l,r",
-            [address, mask.to(tl.int32)],
-            tl.int32,
-            False,
-            1,
-        )
-
-
-@triton.jit
-def load_row(address: tl.tensor, WIDTH: tl.constexpr, mask: tl.tensor = None) -> tl.tuple:
-    """Two or four adjacent words for each lane, in one instruction."""
-    addresses = address[:, None] + tl.arange(0, WIDTH)[None, :]
-    block = tl.load(addresses) if mask is None else tl.load(addresses, mask[:, None], 0)
-    if WIDTH == 2:
-        row = tl.split(block)
-    else:
-        even, odd = tl.split(tl.reshape(block, (LANES, 2, 2)))
-        first, third = tl.split(even)
-        second, fourth = tl.split(odd)
-        row = first, second, third, fourth
-    return row
-
-
-@triton.jit
-def store_row(address: tl.tensor, values: tl.tuple, mask: tl.tensor, LEVELS: tl.constexpr) -> None:
-    """Up to 2 ** LEVELS adjacent words for each lane. Lanes share out a long row, so that they write whole sectors."""
-    parts: tl.tuple = ()
-    for index in tl.static_range(1 << LEVELS):
-        parts += (values[index % len(values)],)
-    for level in tl.static_range(LEVELS - 1, -1, -1):
-        joined = ()
-        for index in tl.static_range(1 << level):
-            joined += (tl.join(parts[index], parts[index + (1 << level)]),)
-        parts = joined
-    column = tl.arange(0, 1 << LEVELS)[None, :]
-    block = tl.reshape(parts[0], (LANES, 1 << LEVELS))
-    tl.store(address[:, None] + column, block, mask[:, None] & (column < len(values)))
-
-
-@triton.jit
-def load_each(address: tl.tensor, COUNT: tl.constexpr, STRIDE: tl.constexpr) -> tl.tuple:
-    values = ()
-    for index in tl.static_range(COUNT):
-        values += (tl.load(address + index * STRIDE),)
-    return values
-
-
-@triton.jit
 def zeros(COUNT: tl.constexpr, dtype: tl.constexpr = tl.float32) -> tl.tuple:
     values = ()
     for _ in tl.static_range(COUNT):

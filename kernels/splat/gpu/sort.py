@@ -9,7 +9,8 @@ import triton.language as tl
 
 from .lanes import any_lane, from_above, from_below, from_partner
 from .layout import LANES, constant
-from .shared import RUN, RUN_AREA, RUN_KEYS, load_shared, store_shared
+from .memory import load_row, store_row
+from .shared import RUN, RUN_AREA, RUN_KEYS
 
 LANE_LEVELS = constant(int(RUN_KEYS).bit_length() - 1)
 PLACE_BITS = constant(int(RUN).bit_length() - 1)  # a stand-in is a rounded depth, then its key's place in the run
@@ -28,7 +29,7 @@ def split_key(key: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def load_key(shared: tl.tensor, place: tl.tensor) -> tl.tuple:
-    return load_shared(shared + RUN_AREA + 2 * place, 2, tl.int32)
+    return load_row(shared + RUN_AREA + 2 * place, 2, tl.int32)
 
 
 @triton.jit
@@ -133,5 +134,5 @@ def sort_run(shared: tl.tensor, size: tl.tensor) -> None:
         lows += (split_key(keys[index])[0],)
     tl.debug_barrier()
     for index in tl.static_range(0, RUN_KEYS, 4):
-        store_shared(shared + RUN_AREA + position + index, lows[index : index + 4])
+        store_row(shared + RUN_AREA + position + index, lows[index : index + 4])
     tl.debug_barrier()

@@ -3,7 +3,6 @@
 import triton
 import triton.language as tl
 
-from .lanes import load_row
 from .layout import (
     CAMERA_COLUMNS,
     COUNT,
@@ -22,6 +21,7 @@ from .layout import (
     constant,
 )
 from .leaves import scaled_axes, sigmoid, unpack_camera
+from .memory import load_floats
 
 ABSENT = constant(-50.0)  # every parameter of the Gaussians that pad the last block: they are transparent
 
@@ -43,10 +43,7 @@ def to_gaussians(parameters: tl.tuple, rotation: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def load_camera(cameras: tl.tensor, view: tl.tensor) -> tl.tuple:
-    row = ()
-    for column in tl.static_range(0, CAMERA_COLUMNS, 4):
-        row += load_row(cameras + view * CAMERA_COLUMNS + column + tl.zeros((LANES,), tl.int32), 4)
-    return unpack_camera(row)
+    return unpack_camera(load_floats(cameras + view * CAMERA_COLUMNS, CAMERA_COLUMNS, 4, 4))
 
 
 @triton.jit

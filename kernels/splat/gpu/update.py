@@ -3,21 +3,10 @@
 import triton
 import triton.language as tl
 
-from .lanes import (
-    add_each,
-    add_scaled,
-    any_lane,
-    from_below,
-    from_lane,
-    load_each,
-    load_row,
-    lowest_bit,
-    prefetch,
-    store_row,
-    zeros,
-)
-from .layout import CORRECTIONS, EPS, LANES, MOMENTS, ROWS, SH_COEFFICIENTS, SLOT, WORD, constant
+from .lanes import add_each, add_scaled, any_lane, from_below, from_lane, lowest_bit, zeros
+from .layout import CORRECTIONS, EPS, LANES, LOSS_WEIGHTS, MOMENTS, ROWS, SH_COEFFICIENTS, SLOT, WORD, constant
 from .leaves import adam, colour_backward, logit_backward, project_backward
+from .memory import load_floats, load_row, prefetch, store_row
 from .sort import join_key
 from .state import load_camera
 
@@ -44,7 +33,7 @@ def _own_slots(base: tl.tensor, ends: tl.tensor) -> tl.tuple:
 def _load_marks(marks: tl.tensor, first: tl.tensor, count: tl.tensor) -> tl.tuple:
     """The two words that hold the marks of a range's first WORD slots."""
     word = marks + first.to(tl.uint32) // WORD
-    return tl.load(word, count > 0, 0), tl.load(word + 1, count > 0, 0)
+    return load_row(word, 1, tl.int32, count > 0) + load_row(word + 1, 1, tl.int32, count > 0)
 
 
 @triton.jit
@@ -77,7 +66,8 @@ def _gather(slots: tl.tensor, marks: tl.tensor, first: tl.tensor, count: tl.tens
             loaded = ()
             for _turn in tl.static_range(GATHERS):
                 slot, real = _first_slot(slots, first, written), written != 0
-                loaded += (load_row(slot, 4, real) + load_row(slot + 4, 4, real) + load_row(slot + 8, 2, real),)
+                head = load_row(slot, 4, tl.float32, real) + load_row(slot + 4, 4, tl.float32, real)
+                loaded += (head + load_row(slot + 8, 2, tl.float32, real),)
                 written &= written - 1
             for turn in tl.static_range(GATHERS):
                 sums = add_each(sums, loaded[turn])
@@ -144,19 +134,16 @@ def descend(
     """Make Adam's update number `step`, and give the new parameters."""
     lane = tl.arange(0, LANES)
     own_moments = block + MOMENTS * LANES + 4 * lane
-    eps, corrections = tl.load(settings + EPS), load_each(settings + CORRECTIONS + 2 * (step - 1), 2, 1)
-    rates, moments, moved = (), (), ()
-    for row in tl.static_range(0, ROWS, 4):
-        rates += load_row(settings + row + 0 * lane, 4)
-    for row in tl.static_range(0, ROWS, 2):
-        moments += load_row(own_moments + 2 * row * LANES, 4)
+    rates = load_floats(settings, LOSS_WEIGHTS + 1, 4, 4)  # and eps, and one more to fill a row
+    eps, corrections = rates[EPS], load_floats(settings + CORRECTIONS + 2 * (step - 1), 2, 1, 1)
+    moments, moved = load_floats(own_moments, 2 * ROWS, 4, 4 * LANES), ()
     for row in tl.static_range(0, ROWS, 2):
         kept = ()
         for own in tl.static_range(row, row + 2):
             value, first, second = adam(
                 parameters[own], gradients[own], moments[2 * own], moments[2 * own + 1], rates[own], corrections, eps
             )
-            tl.store(block + own * LANES + lane, value)
+            store_row(block + own * LANES + lane, (value,))
             moved, kept = moved + (value,), kept + (first, second)
-        store_row(own_moments + 2 * row * LANES, kept, lane >= 0, 2)
+        store_row(own_moments + 2 * row * LANES, kept)
     return moved
