@@ -41,5 +41,6 @@ def rows() -> Iterator[Row]:
         costs = {
             stage: caju(folder, "run", "--stage", stage, "--device", "cuda") for stage in ("pilot", "formal", "score")
         }
-    note = f"`lift`; {costs['formal'].megabytes:.0f} MB of host memory; the score stage takes {costs['score'].seconds:.1f} s"
-    yield Row("caju_v1's formal stage, 100 episodes, whole command", costs["formal"].seconds, note=note)
+    formal, score = costs["formal"], costs["score"]
+    note = f"`lift`; {formal.megabytes:.0f} MB of host memory; the score stage takes {score.seconds:.1f} s"
+    yield Row("caju_v1's formal stage, 100 episodes, whole command", formal.seconds, note=note)

@@ -395,9 +395,9 @@ def test_a_port_where_something_else_listens_is_refused(tmp_path, monkeypatch):
         api.run(study(tmp_path), ray=f"127.0.0.1:{silent.getsockname()[1]}")
 
 
-def test_without_ray_the_extra_is_named(tmp_path, monkeypatch):
+def test_without_ray_the_fix_installs_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(CajuError, match=r"caju-dsl\[ray\]"):
+    with pytest.raises(CajuError, match="pip install .ray"):
         api.run(study(tmp_path), workers=2)
 
 
