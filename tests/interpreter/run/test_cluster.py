@@ -397,7 +397,7 @@ def test_a_port_where_something_else_listens_is_refused(tmp_path, monkeypatch):
 
 def test_without_ray_the_fix_installs_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(CajuError, match="pip install .ray"):
+    with pytest.raises(CajuError, match="pip install 'ray"):
         api.run(study(tmp_path), workers=2)
 
 
