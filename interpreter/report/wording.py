@@ -76,7 +76,8 @@ def cautions(evidence: Json) -> Iterator[tuple[str, str]]:
         yield "Data", "generated, so these figures say nothing about real data"
     if seen := evidence["prior_exposure"]:
         runs = (
-            f"{counted(e['units'], 'unit')} on {e['time'][:10]} by {cut(e['protocol'], 80) or 'another run'}"
+            f"{counted(e['units'], 'unit')} on {e['time'][:10]} by {cut(e['protocol'], 80) or 'another run'} "
+            f"(its {cut(' + '.join(e['cohort']), 80)})"
             for e in seen
         )
         yield "Earlier exposure", f"this truth was opened before: {listed(runs, 4)}"

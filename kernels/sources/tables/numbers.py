@@ -16,6 +16,7 @@ NUMBER = r"^[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
 # 1.234 and 1,234 are each a little over one or over a thousand, depending on who saved them.
 AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 GROUPED = r"^[+-]?\d{1,3}([.,' \x{a0}\x{202f}\x{2019}]\d{2,3})+([.,]\d+)?$"
+PLAIN = b"0123456789+-.,e"
 UNICODE_MINUS = "\u2212"
 MARKS = {".": "point", ",": "comma"}
 
@@ -48,6 +49,8 @@ def parse_numbers(sheet: Sheet, names: Collection[str]) -> dict[str, NDArray[np.
 
 
 def _tidy(column: Text) -> Text:
+    if pc.min(pc.binary_length(column)).as_py() and not bytes(column.buffers()[2]).translate(None, PLAIN):
+        return column  # tidy already, as most are; the steps below take longer than parsing
     text = pc.ascii_lower(pc.utf8_trim_whitespace(column))
     meanings = to_text(list(WORDS.values())).take(pc.index_in(text, to_text(list(WORDS))))
     return pc.coalesce(meanings, text)
