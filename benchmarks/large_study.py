@@ -1,12 +1,13 @@
 """A whole table study through the command line, beside the same analysis as a script."""
 
+import statistics
 from collections.abc import Iterator
 
 from ._commands import caju, python, scratch
 from ._studies import table_study
 from .harness import Row
 
-ROWS = 1_000_000
+ROWS, REPEATS = 1_000_000, 3
 SCRIPT = """
 import numpy as np, pandas as pd, scipy.stats, models
 table = pd.read_csv("items.csv")
@@ -24,6 +25,10 @@ print(scipy.stats.bootstrap([gain], np.mean, n_resamples=10000, method="percenti
 def rows() -> Iterator[Row]:
     with scratch() as folder:
         table_study(folder, ROWS)
-        ours, peer = caju(folder, "run"), python(folder, "-c", SCRIPT)
+        rounds = [
+            (caju(folder, "run", "--run-dir", f"{number}.run"), python(folder, "-c", SCRIPT))
+            for number in range(REPEATS)
+        ]
+    ours, peer = map(statistics.median_low, zip(*rounds, strict=True))
     note = f"{ours.megabytes:.0f} MB, the script {peer.megabytes:.0f} MB; the script seals and records nothing"
     yield Row("`run`: 1M rows, 50,000 units, 10,000 draws", ours.seconds, "pandas and SciPy", peer.seconds, note)

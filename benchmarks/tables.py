@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,7 +16,7 @@ import pyarrow.parquet
 
 from .harness import Row
 
-ROWS_PER_UNIT = 20
+ROWS_PER_UNIT, REPEATS = 20, 3
 JOBS = (("csv", 1_000), ("csv", 1_000_000), ("parquet", 1_000_000), ("jsonl", 1_000_000), ("csv", 10_000_000))
 
 # Each side runs in a fresh process, so its time includes its imports and its peak memory is its own.
@@ -67,9 +68,10 @@ def write_table(path: Path, count: int) -> None:
 
 
 def measure(work: str, path: Path) -> tuple[float, float]:
-    """Seconds, and peak megabytes."""
-    seconds, kibibytes = subprocess.check_output([sys.executable, "-c", MEASURE.format(work=work), path]).split()
-    return float(seconds), int(kibibytes) * 1024 / 1e6
+    """Seconds, and peak megabytes, of the median run."""
+    command = [sys.executable, "-c", MEASURE.format(work=work), path]
+    runs = (subprocess.check_output(command).split() for _ in range(REPEATS))
+    return statistics.median_low((float(seconds), int(kibibytes) * 1024 / 1e6) for seconds, kibibytes in runs)
 
 
 def rows() -> Iterator[Row]:
