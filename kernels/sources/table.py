@@ -21,7 +21,7 @@ from .reading import read_bytes
 from .tables.delimited import read_delimited
 from .tables.numbers import parse_numbers
 from .tables.records import read_json_lines, read_parquet
-from .tables.sheet import MAX_BYTES, Sheet, Text, check_size, first_true, plain_name, shown, to_numpy, to_text
+from .tables.sheet import MAX_BYTES, Sheet, Text, check_size, first_true, plain_name, to_numpy, to_text
 
 _FORMATS: dict[str, Callable[[Path, bytes, Collection[str]], Sheet]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), read_delimited),
@@ -36,7 +36,7 @@ class TableSource:
 
     def __init__(self, path: Path, layout: Layout, read: Reader) -> None:
         self.files = [DataFile(path.name, path)]
-        sheet = _drop_empty_rows(_read_sheet(self.files[0], _column_names(path, layout), read))
+        sheet = _drop_empty_rows(_read_sheet(self.files[0], layout, read))
         _check_rows(sheet, layout)
         numeric = dict.fromkeys(field.name for field in layout.fields if field.element == "number")
         numbers = parse_numbers(sheet, numeric)
@@ -84,13 +84,14 @@ def _column_names(path: Path, layout: Layout) -> list[str]:
     return list(dict.fromkeys([*layout.parents, *(field.name for field in layout.fields)]))
 
 
-def _read_sheet(file: DataFile, names: Collection[str], read: Reader) -> Sheet:
-    path = file.path
+def _read_sheet(file: DataFile, layout: Layout, read: Reader) -> Sheet:
+    path, names = file.path, _column_names(file.path, layout)
     if (read_format := _FORMATS.get(path.suffix.lower())) is None:
         raise InputError(f"{path}: a table's name must end in one of {', '.join(_FORMATS)}; save it as one of these")
     with suppress(OSError):  # `read` reports a missing file
         check_size(path, path.stat().st_size, MAX_BYTES, "bytes")
-    return read_format(path, read_bytes(read, file, "the table"), names)
+    sheet = read_format(path, read_bytes(read, file, "the table"), names)
+    return replace(sheet, truth={field.name for field in layout.fields if field.role == "truth"})
 
 
 def _blank(column: Text) -> Any:
@@ -167,7 +168,7 @@ def _check_unique(sheet: Sheet, peers: Indices, axes: Sequence[str]) -> None:
     repeated = peers != np.arange(len(peers))
     if repeated.any():
         row = int(repeated.argmax())
-        key = ", ".join(f"{axis} {shown(sheet.columns[axis][row].as_py())}" for axis in axes)
+        key = ", ".join(f"{axis} {sheet.quote(row, axis)}" for axis in axes)
         raise InputError(
             f"{sheet.path}, {sheet.place(row)}: duplicate key: {key} is also on {sheet.place(int(peers[row]))}; "
             "remove one row, or declare an inner axis that tells them apart"
@@ -196,12 +197,8 @@ def _field_values(
 
 
 def _disagreement(sheet: Sheet, field: Field, row: int, peers: Indices) -> InputError:
-    peer, column = int(peers[row]), sheet.columns[field.name]
-    here, there = (
-        ("the value", "the one") if field.role == "truth" else (shown(column[at].as_py()) for at in (row, peer))
-    )
-    owner = f"{field.axis} {shown(sheet.columns[field.axis][row].as_py())}"
-    return InputError(
-        f"{sheet.path}, {sheet.place(row)}, column {field.name}: {here} differs from {there} on {sheet.place(peer)}, "
-        f"but {field} must be the same on every row of {owner}"
+    peer = int(peers[row])
+    rule = f"{field} must be the same on every row of {field.axis} {sheet.quote(row, field.axis)}"
+    return sheet.fault(
+        row, field.name, f"differs from {sheet.quote(peer, field.name)} on {sheet.place(peer)}, but {rule}"
     )

@@ -133,5 +133,6 @@ def _remove_padding(sheet: Sheet) -> None:
     """For a file typed as `a, b, c`, where the spaces belong to the delimiter."""
     for name, column in sheet.columns.items():
         if (row := first_true(pc.match_substring_regex(column, '^ +"'))) is not None:
-            raise sheet.fault(row, name, "has a space before its opening quote; remove the space")
+            where = f"{sheet.path}, {sheet.place(row)}, column {name}"
+            raise InputError(f"{where}: the cell has a space before its opening quote; remove the space")
         sheet.columns[name] = pc.utf8_trim(column, " ")

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ...errors import InputError
-from .sheet import Sheet, Text, first_true, shown, to_numpy, to_text
+from .sheet import Sheet, Text, first_true, to_numpy, to_text
 
 MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "null", "none", "\\n")
 WORDS = {**dict.fromkeys(MISSING, "nan"), "true": "1", "false": "0"}
@@ -40,8 +40,7 @@ def parse_numbers(sheet: Sheet, names: Collection[str]) -> dict[str, NDArray[np.
         raise _mixed_marks(sheet, examples)
     if examples and not settled:
         ((mark, (row, name)),) = examples.items()
-        value = sheet.columns[name][row].as_py().strip()
-        fix = f"write it as {value}0 if the {MARKS[mark]} is decimal, or else remove the thousands separators"
+        fix = f"append a 0 to it if the {MARKS[mark]} is decimal, or else remove the thousands separators"
         raise sheet.fault(
             row, name, f"could be a decimal or a number of thousands, and no other cell settles it; {fix}"
         )
@@ -70,5 +69,5 @@ def _to_floats(sheet: Sheet, name: str, text: Text, *, has_commas: bool) -> NDAr
 
 def _mixed_marks(sheet: Sheet, examples: dict[str, tuple[int, str]]) -> InputError:
     row, name = examples["."]
-    other = f"{sheet.place(row)}, column {name} has a point in {shown(sheet.columns[name][row].as_py())}"
+    other = f"{sheet.place(row)}, column {name} has a point"
     return sheet.fault(*examples[","], f"has a comma, but {other}; use one decimal mark and no thousands separators")

@@ -29,10 +29,13 @@ class Sheet:
     columns: dict[str, Text]
     place: Callable[[int], str]  # "line 7" for a row's index; slow, and only for messages
     delimiter: str | None = None  # of a delimited file
+    truth: Collection[str] = ()  # columns that no message may quote
+
+    def quote(self, row: int, column: str) -> str:
+        return "the truth value" if column in self.truth else shown(self.columns[column][row].as_py())
 
     def fault(self, row: int, column: str, cause: str) -> InputError:
-        value = self.columns[column][row].as_py()
-        return InputError(f"{self.path}, {self.place(row)}, column {column}: {shown(value)} {cause}")
+        return InputError(f"{self.path}, {self.place(row)}, column {column}: {self.quote(row, column)} {cause}")
 
 
 def shown(value: str) -> str:

@@ -130,13 +130,17 @@ def test_the_truth_hash_covers_ids_and_truth_only(table, old, new, same):
         (";", ["1.234", "1234.567"], [1.234, 1234.567]),
         (",", ["True", "FALSE"], [1, 0]),
         (",", ["NA", "n/a", "null", "NaN", "-inf", "1e999", "None", " "], [None] * 8),
-        (";", ["1.234", "950"], "line 2, column score: '1.234' could be a decimal or a number of thousands"),
-        ("\t", ["950", "1,234"], "line 3, column score: '1,234' could be a decimal or a number of thousands"),
+        (";", ["1.234", "950"], "line 2, column score: the truth value could be a decimal or a number of thousands"),
+        ("\t", ["950", "1,234"], "line 3, column score: the truth value could be a decimal or a number of thousands"),
         (",", ['"1,234"', "2"], "could be a decimal or a number of thousands"),
-        (";", ["1.234", "0,5"], "line 3, column score: '0,5' has a comma, but line 2, column score has a point"),
+        (
+            ";",
+            ["1.234", "0,5"],
+            "line 3, column score: the truth value has a comma, but line 2, column score has a point",
+        ),
         (",", ['"1,234"', "0.5"], "use one decimal mark and no thousands separators"),
-        (";", ["1", "1.234,5"], "line 3, column score: '1.234,5' seems to have thousands separators"),
-        (",", ["1", "12%"], "line 3, column score: '12%' is not a number"),
+        (";", ["1", "1.234,5"], "line 3, column score: the truth value seems to have thousands separators"),
+        (",", ["1", "12%"], "line 3, column score: the truth value is not a number"),
         (",", ["0x10"], "is not a number"),
         (",", ["1_000"], "is not a number"),
         (",", ["-"], "is not a number"),
@@ -160,7 +164,7 @@ REFUSED = {
     "disagreement": (CLEAN + "7,3,,1,1,a\n", "csv", "line 6, column site: '' differs from 'São Paulo' on line 2"),
     "empty id": (CLEAN + "8,,x,1,1,a\n", "csv", "line 6, column visit: '' is empty"),
     "padded id": (CLEAN + "7 ,3,x,1,1,a\n", "csv", "line 6, column patient_id: '7 ' has space around it"),
-    "padded label": (CLEAN + "8,3,x,1,1,no \n", "csv", "line 6, column label: 'no ' has space around it"),
+    "padded label": (CLEAN + "8,3,x,1,1,no \n", "csv", "line 6, column label: the truth value has space around it"),
     "padded quote": (CLEAN.replace(",", ", ").replace("north", '"north"'), "csv", "a space before its opening quote"),
     "totals": (CLEAN + "Total,,,4,5,\n", "csv", "line 6, column patient_id: 'Total' looks like a row of totals"),
     "second header": (CLEAN + HEADER, "csv", "line 6, column patient_id: 'patient_id' starts a second copy"),
@@ -185,7 +189,11 @@ REFUSED = {
     "two keys": (JSON_LINES.replace("cost", "Cost", 1), "jsonl", "could both be cost"),
     "not parquet": (CLEAN, "parquet", "is not Parquet"),
     "parquet list": (COLUMNS | {"cost": COLUMNS["extra"]}, "parquet", "column 'cost': its type, list"),
-    "parquet text": (COLUMNS | {"cost": COLUMNS["label"]}, "parquet", "row 1, column cost: 'yes' is not a number"),
+    "parquet text": (
+        COLUMNS | {"cost": COLUMNS["label"]},
+        "parquet",
+        "row 1, column cost: the truth value is not a number",
+    ),
 }
 
 
@@ -200,7 +208,7 @@ def test_a_bad_table_is_refused_with_its_place_and_cause(table, tmp_path, name):
 
 def test_disagreeing_truth_is_not_quoted(table):
     layout = Layout(LAYOUT.parents, (Field("patient_id", "cost", "truth", "number"),))
-    with pytest.raises(InputError, match="line 3, column cost: the value differs from the one on line 2"):
+    with pytest.raises(InputError, match="line 3, column cost: the truth value differs from the truth value on line 2"):
         table(CLEAN, layout=layout)
 
 
