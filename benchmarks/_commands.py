@@ -37,8 +37,9 @@ def caju(folder: Path, *words: object) -> Cost:
     return python(folder, "-m", "caju_dsl", *words)
 
 
-def median(costs: list[Cost]) -> float:
-    return statistics.median(cost.seconds for cost in costs)
+def medians(rounds: list[list[Cost]]) -> list[Cost]:
+    """Each command's median run, from rounds that run every command once."""
+    return [statistics.median_low(costs) for costs in zip(*rounds, strict=True)]
 
 
 @contextmanager

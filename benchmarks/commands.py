@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ._commands import caju, median, python, scratch
+from ._commands import caju, medians, python, scratch
 from ._studies import rooms_study
 from .harness import Row
 
@@ -18,7 +18,7 @@ def rows() -> Iterator[Row]:
             [python(folder, "-c", "import scipy.stats"), *(caju(folder, command) for command in COMMANDS)]
             for _ in range(REPEATS)
         ]
-    peer, *ours = (median(list(costs)) for costs in zip(*rounds, strict=True))
+    peer, *ours = (cost.seconds for cost in medians(rounds))
     for command, seconds in zip(COMMANDS, ours, strict=True):
         yield Row(
             f"`{command}` on caju_v1", seconds, '`python -c "import scipy.stats"`', peer, "100 episodes on record"

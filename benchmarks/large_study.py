@@ -1,9 +1,8 @@
 """A whole table study through the command line, beside the same analysis as a script."""
 
-import statistics
 from collections.abc import Iterator
 
-from ._commands import caju, python, scratch
+from ._commands import caju, medians, python, scratch
 from ._studies import table_study
 from .harness import Row
 
@@ -26,9 +25,9 @@ def rows() -> Iterator[Row]:
     with scratch() as folder:
         table_study(folder, ROWS)
         rounds = [
-            (caju(folder, "run", "--run-dir", f"{number}.run"), python(folder, "-c", SCRIPT))
+            [caju(folder, "run", "--run-dir", f"{number}.run"), python(folder, "-c", SCRIPT)]
             for number in range(REPEATS)
         ]
-    ours, peer = map(statistics.median_low, zip(*rounds, strict=True))
+    ours, peer = medians(rounds)
     note = f"{ours.megabytes:.0f} MB, the script {peer.megabytes:.0f} MB; the script seals and records nothing"
     yield Row("`run`: 1M rows, 50,000 units, 10,000 draws", ours.seconds, "pandas and SciPy", peer.seconds, note)

@@ -133,6 +133,6 @@ def _remove_padding(sheet: Sheet) -> None:
     """For a file typed as `a, b, c`, where the spaces belong to the delimiter."""
     for name, column in sheet.columns.items():
         if (row := first_true(pc.match_substring_regex(column, '^ +"'))) is not None:
-            where = f"{sheet.path}, {sheet.place(row)}, column {name}"
+            where = sheet.where(row, name)  # not `fault`, which would quote truth: it is marked only after reading
             raise InputError(f"{where}: the cell has a space before its opening quote; remove the space")
         sheet.columns[name] = pc.utf8_trim(column, " ")

@@ -34,8 +34,11 @@ class Sheet:
     def quote(self, row: int, column: str) -> str:
         return "the truth value" if column in self.truth else shown(self.columns[column][row].as_py())
 
+    def where(self, row: int, column: str) -> str:
+        return f"{self.path}, {self.place(row)}, column {column}"
+
     def fault(self, row: int, column: str, cause: str) -> InputError:
-        return InputError(f"{self.path}, {self.place(row)}, column {column}: {self.quote(row, column)} {cause}")
+        return InputError(f"{self.where(row, column)}: {self.quote(row, column)} {cause}")
 
 
 def shown(value: str) -> str:
